@@ -1,0 +1,1 @@
+"""The body in SMPL's layout: its skeleton, shape space and skinning."""

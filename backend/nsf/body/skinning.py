@@ -1,0 +1,60 @@
+"""Forward kinematics and linear blend skinning."""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from nsf.body.skeleton import PARENTS
+
+
+def pose_bones(rotations: Tensor, translation: Tensor, joints: Tensor) -> Tensor:
+    """Rest-to-posed transforms (..., 24, 3, 4) of the skeleton `joints` (24, 3).
+
+    `rotations` (..., 24, 3, 3) are each relative to the parent; `translation` (..., 3) is the posed pelvis.
+    """
+    pivots = joints - (rotations * joints[..., None, :]).sum(-1)
+    pivots = torch.cat([pivots[..., :1, :] + (translation - joints[..., 0, :])[..., None, :], pivots[..., 1:, :]], -2)
+    last_row = torch.eye(4, dtype=rotations.dtype, device=rotations.device)[3].expand(*rotations.shape[:-2], 1, 4)
+    chain = torch.cat([torch.cat([rotations, pivots[..., None]], -1), last_row], -2)
+    # Pointer doubling: four batched products cover the deepest chain, where a walk over joints takes 23.
+    chain = torch.cat([chain, torch.eye(4, dtype=chain.dtype, device=chain.device).expand_as(chain[..., :1, :, :])], -3)
+    for ancestors in _ancestors(chain.device):
+        chain = chain.index_select(-3, ancestors) @ chain
+    return chain[..., :-1, :3, :]
+
+
+@cache
+def _ancestors(device: torch.device) -> list[Tensor]:
+    """Each joint's ancestor 1, 2, 4 and 8 steps up; one index past the joints stands for none."""
+    steps = [torch.tensor([*PARENTS, -1], device=device) % (len(PARENTS) + 1)]
+    for _ in range(3):
+        steps.append(steps[-1][steps[-1]])
+    return steps
+
+
+def transform(matrices: Tensor, points: Tensor) -> Tensor:
+    """Apply one (..., 3, 4) matrix to each of `points` (..., 3)."""
+    return rotate(matrices, points) + matrices[..., 3]
+
+
+def rotate(matrices: Tensor, directions: Tensor) -> Tensor:
+    """Apply the linear part of one matrix (..., 3, 3 or 4) to each of `directions` (..., 3)."""
+    x, y, z = directions[..., None, :].unbind(-1)
+    return (matrices[..., 0] * x).addcmul(matrices[..., 1], y).addcmul(matrices[..., 2], z)
+
+
+def blend(weights: Tensor, bones: Tensor) -> Tensor:
+    """Per-point transforms (..., N, 3, 4) from `weights` (..., N, 24) and `bones` (..., 24, 3, 4)."""
+    return (weights @ bones.flatten(-2)).unflatten(-1, (3, 4))
+
+
+def skin(points: Tensor, weights: Tensor, bones: Tensor) -> Tensor:
+    """Carry rest-pose `points` (..., N, 3) to the pose of `bones` (..., 24, 3, 4)."""
+    return transform(blend(weights, bones), points)
+
+
+def strongest_weights(weights: Tensor, count: int = 4) -> Tensor:
+    """Keep each row's `count` largest weights, as game engines do, lowered so that none ends in a step."""
+    kept = (weights - weights.topk(count + 1, dim=-1).values[..., -1:]).clamp(min=0)
+    return kept / kept.sum(-1, keepdim=True)

@@ -1,0 +1,1 @@
+"""Recordings in, oriented points of the person out."""

@@ -1,0 +1,32 @@
+"""The pinhole camera. Its frame is x right, y down, z forward, in metres; pixel centres are whole numbers."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Camera:
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+
+    def project(self, points: Tensor) -> Tensor:
+        """Points (..., 3) as (x in pixels, y in pixels, depth)."""
+        x, y, z = points.unbind(-1)
+        inverse = 1 / z.clamp(min=1e-6)
+        return torch.stack([x * inverse * self.fx + self.cx, y * inverse * self.fy + self.cy, z], -1)
+
+    def unproject(self, depth: np.ndarray) -> np.ndarray:
+        """The point (height, width, 3) that each pixel of `depth` sees."""
+        x = (np.arange(self.width, dtype=np.float32) - np.float32(self.cx)) / np.float32(self.fx)
+        y = (np.arange(self.height, dtype=np.float32) - np.float32(self.cy)) / np.float32(self.fy)
+        return np.dstack([depth * x, depth * y[:, None], depth])
+
+    def cropped(self, left: int, top: int, width: int, height: int) -> "Camera":
+        return replace(self, width=width, height=height, cx=self.cx - left, cy=self.cy - top)

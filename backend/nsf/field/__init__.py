@@ -1,0 +1,1 @@
+"""The neural surface field: offsets for any pose, on any mesh."""

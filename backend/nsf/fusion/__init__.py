@@ -1,0 +1,1 @@
+"""One rest-pose surface from all frames."""

@@ -1,0 +1,1 @@
+"""Rotations, meshes, nearest neighbours and rasterising: nothing here knows about people."""

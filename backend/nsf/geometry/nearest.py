@@ -1,0 +1,104 @@
+"""Nearest points and closest triangles. The CPU has quick kernels; CUDA runs their plain torch references."""
+
+import numba
+import numpy as np
+import torch
+from scipy.spatial import cKDTree
+from torch import Tensor
+
+_PAIRS_AT_ONCE = 2**27  # Half a gigabyte of distances.
+
+
+def nearest_points(queries: Tensor, points: Tensor, count: int = 1) -> Tensor:
+    """Indices (N, count) of the `points` (M, D) nearest to each of `queries` (N, D), nearest first."""
+    if queries.device.type != "cpu":
+        return nearest_points_reference(queries, points, count)
+    tree = cKDTree(points.detach().numpy(), balanced_tree=False, compact_nodes=False)
+    found = tree.query(queries.detach().numpy(), count, workers=torch.get_num_threads())[1]
+    return torch.from_numpy(found).view(-1, count)
+
+
+def nearest_points_reference(queries: Tensor, points: Tensor, count: int = 1) -> Tensor:
+    centre = points.mean(0)
+    chunks = (queries - centre).split(max(1, _PAIRS_AT_ONCE // len(points)))
+    return torch.cat([torch.cdist(chunk, points - centre).topk(count, largest=False).indices for chunk in chunks])
+
+
+def closest_triangles(queries: Tensor, vertices: Tensor, faces: Tensor, candidates: int = 6) -> tuple[Tensor, Tensor]:
+    """The closest face (N,) to each of `queries` (N, 3), and the barycentric weights (N, 3) of its closest point.
+
+    Only the `candidates` faces with the nearest centres are tried, which suits meshes of even triangles.
+    """
+    triangles = vertices[faces]
+    near = nearest_points(queries, triangles.mean(1), min(candidates, len(faces)))
+    relative = triangles[near] - queries[:, None, None]
+    weights = closest_to_origin(relative)
+    best = (weights[..., None] * relative).sum(-2).square().sum(-1).argmin(1)
+    rows = torch.arange(len(queries), device=queries.device)
+    return near[rows, best], weights[rows, best]
+
+
+def closest_to_origin(triangles: Tensor) -> Tensor:
+    """Barycentric weights (..., 3) of the point of each triangle (..., 3, 3) that is closest to the origin."""
+    following = triangles.roll(-1, -2)
+    sides = following - triangles
+    normal = torch.linalg.cross(sides[..., :1, :], sides[..., 1:2, :])
+    areas = (torch.linalg.cross(triangles, sides) * normal).sum(-1).roll(-1, -1)
+    along = (-(triangles * sides).sum(-1) / sides.square().sum(-1).clamp(min=1e-30)).clamp(0, 1)
+    side = (triangles + along[..., None] * sides).square().sum(-1).argmin(-1, keepdim=True)
+    chosen = torch.zeros_like(along).scatter_(-1, side, 1)
+    on_side = chosen * (1 - along) + (chosen * along).roll(1, -1)
+    return torch.where((areas > 0).all(-1, keepdim=True), areas / areas.sum(-1, keepdim=True).clamp(min=1e-38), on_side)
+
+
+def match(queries: Tensor, points: Tensor, allowed: Tensor) -> Tensor:
+    """For many small sets at once: the index (B, N) of the nearest `allowed` (B, M) point, or 0 if none is.
+
+    `queries` are (B, 6, N) and `points` (B, 6, M): a position and a scaled normal each.
+    """
+    if queries.device.type != "cpu":
+        return match_reference(queries, points, allowed)
+    return torch.from_numpy(_match(*(part.contiguous().numpy() for part in (queries, points, allowed))))
+
+
+def match_reference(queries: Tensor, points: Tensor, allowed: Tensor) -> Tensor:
+    centre = queries.mean(2, keepdim=True)
+    queries, points = queries - centre, points - centre
+    lengths = points.square().sum(1).masked_fill(~allowed, torch.inf)
+    return torch.baddbmm(lengths[:, None], queries.mT, points, alpha=-2).argmin(2)
+
+
+_BLOCK = 256  # Queries that share one sweep over the points; they and their results stay in the first cache.
+
+
+@numba.njit(parallel=True, cache=True)
+def _match(queries: np.ndarray, points: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    sets, _, count = queries.shape
+    blocks = (count + _BLOCK - 1) // _BLOCK
+    found = np.empty((sets, count), np.int64)
+    for job in numba.prange(sets * blocks):  # type: ignore[attr-defined]
+        group, first = job // blocks, job % blocks * _BLOCK
+        _sweep(queries[group], points[group], allowed[group], first, min(_BLOCK, count - first), found[group])
+    return found
+
+
+@numba.njit(cache=True, fastmath=True)
+def _sweep(
+    queries: np.ndarray, points: np.ndarray, allowed: np.ndarray, first: int, count: int, found: np.ndarray
+) -> None:
+    block = np.zeros((6, _BLOCK), np.float32)
+    for axis in range(6):
+        for i in range(count):
+            block[axis, i] = queries[axis, first + i]
+    x, y, z, u, v, w = block[0], block[1], block[2], block[3], block[4], block[5]
+    least, index = np.full(_BLOCK, 1e30, np.float32), np.zeros(_BLOCK, np.int32)
+    for j in range(points.shape[1]):
+        if allowed[j]:
+            px, py, pz, pu, pv, pw = points[0, j], points[1, j], points[2, j], points[3, j], points[4, j], points[5, j]
+            for i in range(_BLOCK):
+                distance = (x[i] - px) ** 2 + (y[i] - py) ** 2 + (z[i] - pz) ** 2
+                distance += (u[i] - pu) ** 2 + (v[i] - pv) ** 2 + (w[i] - pw) ** 2
+                index[i] = np.int32(j) if distance < least[i] else index[i]
+                least[i] = min(least[i], distance)
+    for i in range(count):
+        found[first + i] = index[i]

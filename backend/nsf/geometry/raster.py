@@ -1,0 +1,84 @@
+"""A z-buffer. Corners are (x, y, depth): x and y in pixels, with pixel centres on whole numbers."""
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+NEAREST_DEPTH = 1e-3  # Triangles that reach closer than this are dropped, not clipped.
+_EDGE = -1e-5  # A pixel centre on a shared edge belongs to both triangles, so that rounding opens no crack.
+
+
+def rasterize(corners: Tensor, faces: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
+    """The depth (infinite if empty) and face (-1 if empty), each (B, height, width), of `corners` (B, V, 3)."""
+    if corners.device.type != "cpu":
+        return rasterize_reference(corners, faces, height, width)
+    depth, face = _rasterize(corners.detach().float().contiguous().numpy(), faces.contiguous().numpy(), height, width)
+    return torch.from_numpy(depth), torch.from_numpy(face)
+
+
+def pixel_barycentrics(triangles: Tensor, pixels: Tensor) -> Tensor:
+    """Perspective-correct weights (N, 3) of `pixels` (N, 2; x, y) in their `triangles` (N, 3, 3) of corners."""
+    weights = _screen_barycentrics(triangles, pixels) / triangles[..., 2]
+    return weights / weights.sum(-1, keepdim=True)
+
+
+def _screen_barycentrics(triangles: Tensor, pixels: Tensor) -> Tensor:
+    x, y = (triangles[..., :2] - pixels[:, None]).unbind(-1)
+    areas = torch.linalg.cross(x, y)
+    return areas / areas.sum(-1, keepdim=True)
+
+
+def rasterize_reference(corners: Tensor, faces: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
+    """`rasterize` in plain torch, which is what CUDA runs: every triangle tests each pixel of its bounding box."""
+    triangles = corners.detach().float()[:, faces].flatten(0, 1)
+    low = triangles[..., :2].amin(1).ceil().clamp(min=0)
+    high = torch.minimum(triangles[..., :2].amax(1).floor(), triangles.new_tensor([width - 1, height - 1]))
+    size = ((high - low + 1).clamp(min=0) * (triangles[..., 2].amin(1, keepdim=True) > NEAREST_DEPTH)).long()
+    counts = size.prod(1)
+    owner = torch.repeat_interleave(counts)
+    place = torch.arange(len(owner), device=owner.device) - (counts.cumsum(0) - counts)[owner]
+    pixels = low[owner].long() + torch.stack([place % size[owner, 0], place // size[owner, 0]], 1)
+    weights = _screen_barycentrics(triangles[owner], pixels)
+    depths = torch.where(weights.amin(1) >= _EDGE, 1 / (weights / triangles[owner, :, 2]).sum(1), torch.inf)
+    cell = (owner // len(faces) * height + pixels[:, 1]) * width + pixels[:, 0]
+    depth = depths.new_full((len(corners) * height * width,), torch.inf).scatter_reduce(0, cell, depths, "amin")
+    winners = torch.where((depths == depth[cell]) & depths.isfinite(), owner % len(faces), -1)
+    face = torch.full_like(depth, -1, dtype=torch.long).scatter_reduce(0, cell, winners, "amax")
+    return depth.view(-1, height, width), face.view(-1, height, width)
+
+
+@numba.njit(parallel=True, cache=True, error_model="numpy")
+def _rasterize(corners: np.ndarray, faces: np.ndarray, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    depth = np.empty((len(corners), height, width), np.float32)
+    face = np.empty((len(corners), height, width), np.int64)
+    for image in numba.prange(len(corners)):  # type: ignore[attr-defined]
+        _draw(corners[image], faces, depth[image], face[image])
+    return depth, face
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _draw(corners: np.ndarray, faces: np.ndarray, depth: np.ndarray, face: np.ndarray) -> None:
+    depth[:] = np.inf
+    face[:] = -1
+    for index in range(len(faces)):
+        a, b, c = faces[index, 0], faces[index, 1], faces[index, 2]
+        ax, ay, az = corners[a, 0], corners[a, 1], corners[a, 2]
+        bx, by, bz = corners[b, 0], corners[b, 1], corners[b, 2]
+        cx, cy, cz = corners[c, 0], corners[c, 1], corners[c, 2]
+        area = (bx - ax) * (cy - ay) - (by - ay) * (cx - ax)
+        if not (min(az, bz, cz) > NEAREST_DEPTH and 0 < abs(area) < np.inf):
+            continue
+        left, right = np.ceil(max(min(ax, bx, cx), 0)), np.floor(min(max(ax, bx, cx), depth.shape[1] - 1))
+        top, bottom = np.ceil(max(min(ay, by, cy), 0)), np.floor(min(max(ay, by, cy), depth.shape[0] - 1))
+        if left > right or top > bottom:
+            continue
+        for y in range(int(top), int(bottom) + 1):
+            for x in range(int(left), int(right) + 1):
+                wa = (bx - x) * (cy - y) - (by - y) * (cx - x)
+                wb = (cx - x) * (ay - y) - (cy - y) * (ax - x)
+                wa, wb = wa / area, wb / area
+                if min(wa, wb, 1 - wa - wb) >= _EDGE:
+                    z = 1 / (wa / az + wb / bz + (1 - wa - wb) / cz)
+                    if z < depth[y, x]:
+                        depth[y, x], face[y, x] = z, index

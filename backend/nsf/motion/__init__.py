@@ -1,0 +1,1 @@
+"""Motion files, and fitting them to an avatar's skeleton."""

@@ -1,0 +1,1 @@
+"""The UV atlas and the baked texture."""

@@ -1,0 +1,1 @@
+"""Poses, body shape and joints from depth."""
