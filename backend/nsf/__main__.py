@@ -1,0 +1,5 @@
+import sys
+
+from nsf.cli import main
+
+sys.exit(main())

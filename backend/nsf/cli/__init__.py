@@ -1,0 +1,30 @@
+"""The `nsf` command. Its modules import the library only once a command runs, so that `--help` is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from nsf import __version__
+from nsf.cli import avatars, captures, motions, serving, studies, videos
+from nsf.errors import explain
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="nsf", description="Rigged, textured avatars from a depth camera.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (avatars, motions, captures, videos, studies, serving):
+        module.add_commands(commands)
+    options = parser.parse_args(arguments)
+    try:
+        options.run(options)
+    except KeyboardInterrupt:
+        print("nsf: stopped. Earlier files are as they were.", file=sys.stderr)
+        return 130
+    except Exception as error:
+        message = explain(error)
+        if message is None:
+            raise
+        print(f"nsf: {message}", file=sys.stderr)
+        return 1
+    return 0

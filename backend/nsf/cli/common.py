@@ -1,0 +1,56 @@
+"""Options and the progress bar that several commands share."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    from nsf.progress import Progress
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+MESH_KINDS = ("body", "body-subdivided", "128", "256", "512")
+
+
+def add_command(commands: Commands, name: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+    """A command whose help is the docstring of `run`."""
+    parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_output(parser: argparse.ArgumentParser, example: str) -> None:
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar=example)
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto", help="auto: CUDA where present")
+
+
+def add_mesh(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--mesh", choices=MESH_KINDS, help="the body's topology or a marching-cubes resolution (default: as fitted)"
+    )
+
+
+@contextmanager
+def progress_bar() -> Iterator["Progress"]:
+    """A bar on stderr with the stage and the time left. In a log it is redrawn only every ten seconds."""
+    from tqdm import tqdm
+
+    from nsf.progress import Progress, Update
+
+    layout = "{desc:<26}{percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
+    live = sys.stderr.isatty()
+    with tqdm(
+        total=1.0, bar_format=layout, leave=False, smoothing=0, miniters=0, mininterval=0.1 if live else 10,
+        delay=0.3 if live else 10,
+    ) as bar:  # fmt: skip
+
+        def show(update: Update) -> None:
+            bar.set_description_str(update.stage, refresh=False)
+            bar.update(min(update.fraction, 1.0) - bar.n)
+
+        yield Progress(show)
