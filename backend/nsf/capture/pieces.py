@@ -1,0 +1,159 @@
+"""Cuts a depth image into pieces: surfaces that hang together once the floor and the known room are taken away."""
+
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+
+from nsf.capture.camera import Camera
+
+CLEARANCE = 0.04  # Metres above the floor at which pieces start, clear of rugs and of a sensor's warp.
+FARTHEST = 8.0  # Metres. No depth camera resolves a person beyond it.
+SAMPLE_SPACING = 0.03  # Metres between the points that stand for a piece.
+NO_FLOOR = np.array([0, -1, 0, 100], np.float32)  # Up is the image's up, and everything is well above the floor.
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Piece 0 is all that belongs to no piece. Positions are (sideways, height, ahead) in metres, level with the floor."""
+
+    labels: np.ndarray
+    """(h, w) int32."""
+    pixels: np.ndarray
+    """(P,) how many pixels each has."""
+    area: np.ndarray
+    """(P,) square metres facing the camera."""
+    centre: np.ndarray
+    """(P, 3)."""
+    low: np.ndarray
+    high: np.ndarray
+    """(P, 3) corners of the bounding boxes."""
+    box: np.ndarray
+    """(P, 4) first column, first row, last column, last row."""
+    samples: np.ndarray
+    """(S, 3) points spread evenly over the pieces, at least one on each."""
+    owner: np.ndarray
+    """(S,) the piece of each sample."""
+
+
+def level_frame(floor: np.ndarray | None) -> np.ndarray:
+    """(3, 4): from the camera's frame to (sideways, height, ahead)."""
+    up = NO_FLOOR if floor is None else floor
+    sideways = np.array([1, 0, 0]) - up[0] * up[:3]
+    sideways /= np.linalg.norm(sideways)
+    return np.stack([np.append(sideways, 0), up, np.append(np.cross(sideways, -up[:3]), 0)])
+
+
+def cut(depth: np.ndarray, camera: Camera, floor: np.ndarray | None, room: np.ndarray | None, sigma: float) -> Pieces:
+    """`room` is the depth from which on each pixel shows the room. `sigma` is the depth's noise."""
+    lens, level = np.array([camera.fx, camera.fy, camera.cx, camera.cy], float), level_frame(floor)
+    labels, count = _label(depth, np.zeros((0, 0), np.float32) if room is None else room, lens, level[1], sigma)
+    return Pieces(labels, *_measure(depth, labels, count, lens, level))
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _is_flying(depth: np.ndarray, row: int, column: int, focal: float, sigma: float) -> bool:
+    """Whether the pixel hangs between a nearer and a farther surface, with too few neighbours at its own depth."""
+    z = depth[row, column]
+    clean = sigma < 0.0007  # Rendered or scanned depth has true grazing pixels, and they are worth keeping.
+    alike = 0.1 if clean else 3 * z / focal + 3 * sigma
+    nearest, farthest, support = z, z, -1
+    for v in range(max(row - 1, 0), min(row + 2, depth.shape[0])):
+        for u in range(max(column - 1, 0), min(column + 2, depth.shape[1])):
+            other = depth[v, u]
+            if other > 0:
+                nearest, farthest = min(nearest, other), max(farthest, other)
+                support += abs(other - z) < alike
+            elif not clean:
+                farthest = np.inf
+    between = z - nearest > alike and farthest - z > alike and farthest - nearest > 0.12
+    return between and support < (1 if clean else 3)
+
+
+@numba.njit(cache=True, nogil=True)
+def flying_pixels(depth: np.ndarray, focal: float, sigma: float) -> np.ndarray:
+    flying = np.zeros(depth.shape, np.bool_)
+    for row in range(depth.shape[0]):
+        for column in range(depth.shape[1]):
+            flying[row, column] = depth[row, column] > 0 and _is_flying(depth, row, column, focal, sigma)
+    return flying
+
+
+@numba.njit(cache=True, nogil=True)
+def _root(parent: np.ndarray, label: int) -> int:
+    while parent[label] != label:
+        parent[label] = parent[parent[label]]
+        label = parent[label]
+    return label
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _label(
+    depth: np.ndarray, room: np.ndarray, lens: np.ndarray, floor: np.ndarray, sigma: float
+) -> tuple[np.ndarray, int]:
+    """Connected components, by union-find, of neighbours at about the same depth."""
+    fx, fy, cx, cy = lens
+    labels, parent, count = np.zeros(depth.shape, np.int32), np.empty(depth.size + 1, np.int32), 1
+    for row in range(depth.shape[0]):
+        rise = floor[1] * (row - cy) / fy + floor[2] - floor[0] * cx / fx
+        for column in range(depth.shape[1]):
+            z = depth[row, column]
+            if z <= 0 or z > FARTHEST or (room.size > 0 and z >= room[row, column]):
+                continue
+            if z * (rise + column * (floor[0] / fx)) + floor[3] < CLEARANCE:
+                continue
+            step = 0.02 + 4 * z / fx + 3 * sigma
+            left = labels[row, column - 1] if column and abs(depth[row, column - 1] - z) < step else 0
+            above = labels[row - 1, column] if row and abs(depth[row - 1, column] - z) < step else 0
+            if not (left and above):
+                if _is_flying(depth, row, column, fx, sigma):
+                    continue
+            elif left != above:
+                left, above = _root(parent, left), _root(parent, above)
+                parent[max(left, above)] = min(left, above)
+            if not (left or above):
+                left = parent[count] = count
+                count += 1
+            labels[row, column] = left or above
+    final, pieces = np.zeros(count, np.int32), 1
+    for label in range(1, count):
+        final[label] = pieces if parent[label] == label else final[parent[label]]
+        pieces += parent[label] == label
+    for row in range(depth.shape[0]):
+        for column in range(depth.shape[1]):
+            labels[row, column] = final[labels[row, column]]
+    return labels, pieces
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _measure(depth: np.ndarray, labels: np.ndarray, count: int, lens: np.ndarray, level: np.ndarray) -> tuple:
+    fx, fy, cx, cy = lens
+    pixels, area, centre = np.zeros(count, np.int64), np.zeros(count), np.zeros((count, 3))
+    low, high, box = np.full((count, 3), np.inf), np.full((count, 3), -np.inf), np.zeros((count, 4), np.int64)
+    samples, owner, taken = np.empty((depth.size, 3), np.float32), np.empty(depth.size, np.int32), 0
+    strides = np.ones(count, np.int64)
+    for row in range(depth.shape[0]):
+        for column in range(depth.shape[1]):
+            label = labels[row, column]
+            if label == 0:
+                continue
+            z = depth[row, column]
+            x, y = (column - cx) / fx * z, (row - cy) / fy * z
+            if pixels[label] == 0:
+                box[label, 0], box[label, 1] = column, row
+                strides[label] = max(1, int(SAMPLE_SPACING * fx / z))
+            box[label, 0], box[label, 2], box[label, 3] = min(box[label, 0], column), max(box[label, 2], column), row
+            for axis in range(3):
+                value = level[axis, 0] * x + level[axis, 1] * y + level[axis, 2] * z + level[axis, 3]
+                centre[label, axis] += value
+                low[label, axis], high[label, axis] = min(low[label, axis], value), max(high[label, axis], value)
+                samples[taken, axis] = value
+            if pixels[label] == 0 or (row % strides[label] == 0 and column % strides[label] == 0):
+                owner[taken] = label
+                taken += 1
+            pixels[label] += 1
+            area[label] += z * z / (fx * fy)
+    for label in range(1, count):
+        for axis in range(3):
+            centre[label, axis] /= pixels[label]
+    return pixels, area, centre, low, high, box, samples[:taken].copy(), owner[:taken].copy()

@@ -1,0 +1,51 @@
+"""A recording in any format, as the rest of the library sees it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from nsf.capture.camera import Camera
+
+DEFAULT_FPS = 30.0
+
+
+@dataclass(frozen=True)
+class Frame:
+    depth: np.ndarray
+    """(height, width) float32 metres along z. 0 is unknown."""
+    read_color: Callable[[], np.ndarray | None] = lambda: None
+    mask: np.ndarray | None = None
+    """(height, width) bool, where the recording says which pixels are the person."""
+
+    @cached_property
+    def color(self) -> np.ndarray | None:
+        """RGB uint8, registered to the depth and a whole multiple of its size. Decoded on first use."""
+        return self.read_color()
+
+
+@dataclass(frozen=True)
+class Capture:
+    """Frames are read on demand, in any order and from any thread."""
+
+    path: Path
+    kind: str
+    camera: Camera
+    count: int
+    read: Callable[[int], Frame]
+    fps: float = DEFAULT_FPS
+    has_color: bool = False
+    depth_scale: float = 1000.0
+    """Stored depth values per metre."""
+    to_recorded: np.ndarray = field(default_factory=lambda: np.eye(3))
+    """(3, 3): `points @ to_recorded.T` is in the frame of the camera as recorded, if the images were turned upright."""
+    notes: tuple[str, ...] = ()
+    """What was assumed or worked round, for the user to read."""
+
+    def __len__(self) -> int:
+        return self.count
+
+    def frame(self, index: int) -> Frame:
+        return self.read(range(self.count)[index])
