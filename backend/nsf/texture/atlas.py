@@ -1,0 +1,143 @@
+"""A UV atlas: connected patches that face one way are flattened along that direction, and packed."""
+
+import cv2
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+from nsf.geometry.mesh import edges, face_areas, neighbour_mean, smooth, vertex_normals
+from nsf.geometry.raster import rasterize
+from nsf.texture.packing import pack
+from nsf.texture.pixels import Coverage, cover, texel_places, to_bytes
+
+# Right-handed (u, v, direction) frames for the six directions along the axes.
+_FRAMES = np.array([np.roll(np.diag([sign, 1, sign]), shift, 1) for sign in (1, -1) for shift in range(3)], np.float32)
+_LEAST_FACING = 0.25  # A face leaves its patch before it is squeezed to less than this share of its area.
+_CHECK_SIZE = 1024
+_MOST_LAYERS = 8
+
+
+def unwrap(vertices: Tensor, faces: Tensor) -> Tensor:
+    """UVs (F, 3, 2) in the unit square, in charts that keep clear of each other, at a nearly even density."""
+    device, vertices, faces = vertices.device, vertices.detach().float().cpu(), faces.cpu()
+    mean = neighbour_mean(faces, len(vertices))
+    fineness = len(faces) / 50_000  # Steps of diffusion that reach a given share of the surface grow with this.
+    vertices = (vertices - vertices.mean(0)) / (vertices.amax(0) - vertices.amin(0)).max()
+    relaxed = smooth(vertices, mean, min(4, round(1.5 * fineness)))  # Opens up the slivers of marching cubes.
+    broad = smooth(vertex_normals(relaxed, faces), mean, min(60, round(12 * fineness)))[faces].sum(1).numpy()
+    own = normalize(face_areas(relaxed, faces), eps=1e-30).numpy() @ _FRAMES[:, 2].T
+    allowed = own >= np.minimum(_LEAST_FACING, own.max(1, keepdims=True))
+    direction = np.where(allowed, broad @ _FRAMES[:, 2].T, -np.inf).argmax(1)
+    flat = relaxed.numpy()[faces.numpy()] @ _FRAMES[direction].transpose(0, 2, 1)
+    across, layer = _faces_across(faces), np.zeros_like(direction)
+    piece = _cut_sprawling(_charts(direction, across), flat[:, 0, :2])
+    while True:
+        chart = _charts(piece + len(faces) * layer, across)
+        uv = _lay_out(flat[..., :2], chart, across)
+        hidden = _hidden(uv, flat[..., 2])
+        if not hidden.any() or layer.max() == _MOST_LAYERS:
+            return torch.from_numpy(uv).to(device)
+        for _ in range(3):  # Also the faces that overlap by less than the check can see.
+            hidden |= (hidden[across] & (chart[across] == chart[:, None]) & (across >= 0)).any(1)
+        layer[hidden] = layer.max() + 1
+
+
+def _faces_across(faces: Tensor) -> np.ndarray:
+    """(F, 3): the face beyond each edge, or -1 unless exactly two faces meet there and run in opposite ways."""
+    edge = edges(faces)[1].numpy()
+    own = np.arange(len(faces))[:, None].repeat(3, 1)
+    sense = np.sign((faces.roll(-1, 1) - faces).numpy())
+    count, total, balance = (np.bincount(edge.ravel(), part.ravel())[edge] for part in (abs(sense), own, sense))
+    return np.where((count == 2) & (balance == 0), total.astype(np.int64) - own, -1)
+
+
+def _charts(kind: np.ndarray, across: np.ndarray) -> np.ndarray:
+    """Number the connected patches of faces of one `kind`."""
+    face, side = ((across >= 0) & (kind[across] == kind[:, None])).nonzero()
+    links = coo_array((np.ones(len(face), bool), (face, across[face, side])), shape=(len(kind), len(kind)))
+    return connected_components(links, directed=False)[1]
+
+
+def _cut_sprawling(chart: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Renumber the faces at `places` (F, 2) so that shapes like a body with its limbs, which pack badly, are cut up."""
+    groups = np.split(chart.argsort(kind="stable"), np.bincount(chart).cumsum()[:-1])
+    worthwhile = 0.006 * sum(np.ptp(places[group], axis=0).prod() for group in groups if len(group) > 30)
+    piece = np.empty_like(chart)
+    while groups:
+        group = groups.pop()
+        piece[group] = group[0]
+        if len(group) > max(30, len(chart) / 200):
+            few = places[group[:: 1 + len(group) // 2000]]
+            saving, axis, place = max(_best_cut(few, axis) for axis in (0, 1))
+            below = places[group, axis] <= place
+            if saving > worthwhile and not below.all():
+                groups += [group[below], group[~below]]
+    return piece
+
+
+def _best_cut(places: np.ndarray, axis: int) -> tuple[float, int, float]:
+    """The most bounding-box area that one cut across `axis` saves, the axis, and where that cut is."""
+    ordered = places[places[:, axis].argsort()]
+    before, after = (
+        (np.maximum.accumulate(run) - np.minimum.accumulate(run)).prod(1) for run in (ordered, ordered[::-1])
+    )
+    savings = before[-1] - before - after[::-1]
+    # A cut between two legs saves no box, but opens the hollow between them, which shows as the cut being short.
+    middle = len(ordered) // 2
+    strip = ordered[max(0, middle - len(ordered) // 50) : middle + len(ordered) // 50 + 1]
+    spans = np.ptp(ordered, axis=0)
+    if spans[axis] < spans[1 - axis] and np.ptp(strip[:, 1 - axis]) < spans[1 - axis] / 2:
+        savings[middle] += before[-1] / 4
+    return savings.max(), axis, ordered[savings.argmax(), axis]
+
+
+def _lay_out(flat: np.ndarray, chart: np.ndarray, across: np.ndarray) -> np.ndarray:
+    face, side = ((across < 0) | (chart[across] != chart[:, None])).nonzero()
+    order = chart[face].argsort(kind="stable")
+    rims = np.stack([flat[face, side], flat[face, (side + 1) % 3]], 1)[order].astype(np.float64)
+    area = (rims[:, 0, 0] * rims[:, 1, 1] - rims[:, 0, 1] * rims[:, 1, 0]).sum() / 2
+    maps = pack(np.split(rims, np.bincount(chart[face]).cumsum()[:-1]), area).astype(np.float32)[chart]
+    return flat[..., :1] * maps[:, None, :, 0] + flat[..., 1:] * maps[:, None, :, 1] + maps[:, None, :, 2]
+
+
+def _hidden(uv: np.ndarray, height: np.ndarray) -> np.ndarray:
+    """The faces that lie under another part of their own chart, as the turns of a spiral stair do."""
+    corners = torch.from_numpy(np.dstack([uv * _CHECK_SIZE - 0.5, 2 - height])).view(1, -1, 3).repeat(2, 1, 1)
+    corners[1, :, 2] = 4 - corners[1, :, 2]
+    depth, face = rasterize(corners, torch.arange(corners.shape[1], device="cpu").view(-1, 3), _CHECK_SIZE, _CHECK_SIZE)
+    hidden = np.zeros(len(uv), bool)
+    hidden[face[1][4 - depth[1] - depth[0] > 2e-4].numpy()] = True
+    return hidden
+
+
+def surface_texels(faces: Tensor, uv: Tensor, size: int) -> Coverage:
+    """The texels of a square texture that lie on the surface."""
+    places = texel_places(uv, size, size)
+    loose = torch.arange(faces.numel(), device=faces.device).view(-1, 3)
+    inner = cover(pad(places.flatten(0, 1), (0, 1), value=1.0), loose, size, size)
+    # A chart may be too small to hold a texel's centre, so each face also claims its nearest texel if that is free.
+    x, y = places.mean(1).round().long().clamp(0, size - 1).unbind(1)
+    claims = loose.new_full((size * size,), -1).scatter_reduce_(0, y * size + x, loose[:, 0] // 3, "amax")
+    extra = (claims.index_fill_(0, inner.pixels, -1) >= 0).nonzero()[:, 0]
+    face = torch.cat([inner.face, claims[extra]])
+    weights = torch.cat([inner.weights, inner.weights.new_full((len(extra), 3), 1 / 3)])
+    return Coverage(inner.shape, torch.cat([inner.pixels, extra]), face, faces.index_select(0, face), weights)
+
+
+def to_texture(texels: Coverage, colors: Tensor) -> Tensor:
+    """(H, W, 3) uint8 from the `colors` (N, 3) of `texels`. Gutters repeat the nearest texel, so no seam shows."""
+    image = texels.image(to_bytes(colors), 0).cpu().numpy()
+    known = np.zeros(texels.shape, bool)
+    known.flat[texels.pixels.cpu().numpy()] = True
+    return torch.from_numpy(spread(image, known)).to(colors.device)
+
+
+def spread(image: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """`image` (H, W, C) with each pixel outside `known` (H, W) taken from the nearest one inside."""
+    nearest = cv2.distanceTransformWithLabels((~known).view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)[
+        1
+    ]
+    return image.reshape(known.size, -1).take(np.flatnonzero(known).take(nearest - 1), 0)
