@@ -1,5 +1,75 @@
-from nsf.cli.common import Commands
+"""`nsf animate` and `nsf export`."""
+
+import argparse
+from pathlib import Path
+
+from nsf.cli.common import Commands, add_command, add_device, add_mesh, add_output, progress_bar
+from nsf.errors import NsfError
+from nsf.files import check_writable
 
 
 def add_commands(commands: Commands) -> None:
-    pass
+    moving = add_command(commands, "animate", animate)
+    still = add_command(commands, "export", export)
+    for parser, example in ((moving, "out.glb|frames.npz"), (still, "me.glb|.obj|.ply")):
+        parser.add_argument("avatar", type=Path, metavar="me.nsf")
+        add_output(parser, example)
+        add_mesh(parser)
+        add_device(parser)
+    moving.add_argument(
+        "motion", type=Path, nargs="?", metavar="MOTION", help="BVH or SMPL poses (default: the captured performance)"
+    )
+    moving.add_argument("--fps", type=float, metavar="N", help="resample to this rate (default: the motion's own)")
+    moving.add_argument("--bone-map", type=Path, metavar="FILE", help='JSON like {"left_knee": "Bone.007"}, for BVH')
+    moving.add_argument("--up", metavar="AXIS", help="the motion's up axis: y, z, x, or as --up=-y (default: found)")
+    moving.add_argument(
+        "--person", type=int, metavar="N", help="which of several people (default: the one seen longest)"
+    )
+
+
+def _check_output(options: argparse.Namespace, *kinds: str) -> None:
+    output = options.output
+    if output.suffix.lower() not in kinds:
+        raise NsfError(f"{output}: cannot be written as that kind of file. End its name in {' or '.join(kinds)}.")
+    for source in (options.avatar, getattr(options, "motion", None)):
+        if source and source.exists() and output.exists() and output.samefile(source):
+            raise NsfError(f"{output}: is also an input, which would be lost. Choose another name for the output.")
+    check_writable(output)
+
+
+def animate(options: argparse.Namespace) -> None:
+    """Play a motion on an avatar, as an animated GLB or as vertices for each frame."""
+    _check_output(options, ".glb", ".npz")
+    from nsf.avatar import Avatar
+    from nsf.device import choose_device
+    from nsf.export.avatars import export_avatar
+    from nsf.motion import animation
+    from nsf.motion.loading import load_motion
+
+    avatar = Avatar.load(options.avatar, device=choose_device(options.device))
+    rig = avatar.rig(options.mesh)
+    if options.motion is None:
+        motion = avatar.performance.resampled(options.fps)
+    else:
+        joints = rig.joints.numpy(force=True)
+        motion = load_motion(
+            options.motion, joints, options.fps, options.bone_map, up=options.up, person=options.person
+        )
+    if options.output.suffix.lower() == ".glb":
+        export_avatar(rig, options.output, motion)
+    else:
+        with progress_bar() as progress:
+            animation.animate(rig, motion, progress).save(options.output)
+    print(f"Wrote {options.output}: {len(motion.poses):,} frames, {motion.fps:g} a second.")
+
+
+def export(options: argparse.Namespace) -> None:
+    """Write an avatar in its T-pose: GLB with skin, morph targets and texture, or OBJ or PLY."""
+    _check_output(options, ".glb", ".obj", ".ply")
+    from nsf.avatar import Avatar
+    from nsf.device import choose_device
+    from nsf.export.avatars import export_avatar
+
+    rig = Avatar.load(options.avatar, device=choose_device(options.device)).rig(options.mesh)
+    export_avatar(rig, options.output)
+    print(f"Wrote {options.output}: {len(rig.vertices):,} vertices.")

@@ -1,0 +1,1 @@
+"""Meshes and avatars as GLB, OBJ and PLY."""

@@ -1,0 +1,40 @@
+"""An avatar as a file for other programs."""
+
+from pathlib import Path
+
+import numpy as np
+
+from nsf.body.skeleton import JOINT_NAMES, JOINTS, PARENTS
+from nsf.errors import NsfError
+from nsf.export.gltf import Morphs, Skin, write_glb
+from nsf.export.meshes import write_obj, write_ply
+from nsf.export.surface import Surface
+from nsf.motion.clip import Motion
+from nsf.rig import Rig
+
+
+def export_avatar(rig: Rig, path: str | Path, motion: Motion | None = None) -> None:
+    """Write .glb (skin, morph targets, texture, and `motion` if given), or the T-pose as .obj or .ply."""
+    path = Path(path)
+    kind = path.suffix.lower()
+    if kind != ".glb" and (motion is not None or kind not in (".obj", ".ply")):
+        raise NsfError(f"{path}: cannot be written as that kind. End it in .glb, or without a motion in .obj or .ply.")
+    poses = rig.vertices.new_tensor(np.zeros((1, JOINTS, 3)) if motion is None else motion.poses)
+    faces = rig.faces.numpy(force=True)
+    uv, texture = (None if values is None else values.numpy(force=True) for values in (rig.uv, rig.texture))
+    if kind != ".glb":
+        write = write_obj if kind == ".obj" else write_ply
+        write(path, Surface(rig.shaped(poses)[0].numpy(force=True), faces, uv, texture))
+        return
+    vertices, keys, joints, weights, key_weights = (
+        values.numpy(force=True) for values in (rig.vertices, rig.keys, rig.joints, rig.weights, rig.key_weights(poses))
+    )
+    moves = () if motion is None else (motion.poses, motion.translations)
+    write_glb(
+        path,
+        Surface(vertices, faces, uv, texture),
+        morphs=Morphs(keys, key_weights),
+        skin=Skin(JOINT_NAMES, PARENTS, joints, weights, *moves),
+        fps=None if motion is None else motion.fps,
+        name=path.stem,
+    )

@@ -1,0 +1,134 @@
+"""Finding SMPL's joints among the bones of another skeleton, by their names and their hierarchy."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from nsf.body.skeleton import JOINT_NAMES
+from nsf.errors import NsfError
+
+# Each joint takes the first of its words that names a free bone. The order of the joints settles the words with two
+# meanings: a "shoulder" is the collar only if something else is the upper arm, and likewise "leg" and "foot".
+_LIMB_WORDS = {
+    "ankle": ("ankle", "foot"),
+    "foot": ("toe", "toes", "ball", "foot"),
+    "knee": ("knee", "shin", "calf", "lowerleg", "lowleg", "leglower", "foreleg", "tibia", "leg"),
+    "hip": ("thigh", "upleg", "upperleg", "legupper", "femur", "leg", "hip"),
+    "wrist": ("wrist", "hand"),
+    "elbow": ("forearm", "lowerarm", "lowarm", "armlower", "elbow", "radius"),
+    "shoulder": ("upperarm", "uparm", "armupper", "humerus", "arm", "shldr", "shoulder"),
+    "collar": ("collar", "clavicle", "collarbone", "shoulder"),
+}
+_CENTRE_WORDS = {"neck": ("neck", "necklower", "lowerneck", "necktwist"), "head": ("head",)}
+_PELVIS_WORDS = ("pelvis", "hips", "hip")
+_FILLERS = {
+    "avg",
+    "base",
+    "bend",
+    "bind",
+    "bip",
+    "bn",
+    "bone",
+    "c",
+    "cc",
+    "def",
+    "j",
+    "jnt",
+    "joint",
+    "mixamorig",
+    "org",
+}
+REQUIRED = tuple(name for name in JOINT_NAMES if name.endswith(("hip", "knee", "ankle", "shoulder", "elbow", "wrist")))
+
+
+def read_bone_map(path: str | Path) -> dict[str, str]:
+    """A JSON file that gives bones to joints, such as {"left_knee": "Bone.007"}."""
+    try:
+        bone_map = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise NsfError(f'{path}: is not JSON ({error}). Write it like {{"left_knee": "its bone"}}.') from error
+    if not isinstance(bone_map, dict) or not all(isinstance(bone, str) for bone in bone_map.values()):
+        raise NsfError(f'{path}: is not a bone map. Write it like {{"left_knee": "its bone"}}.')
+    return bone_map
+
+
+def match_bones(
+    names: Sequence[str], parents: Sequence[int], bone_map: Mapping[str, str] | None = None
+) -> dict[str, int]:
+    """The bone for each of SMPL's joints that has one. `bone_map` (joint name to bone name) overrides the search."""
+    given = _given(names, bone_map or {})
+    lines = [_lineage(bone, parents) for bone in range(len(names))]
+    words = _plain_names(names)
+    by_depth = sorted(range(len(names)), key=lambda bone: len(lines[bone]))
+    found = dict(given)
+
+    def find(joint: str, choices: Sequence[str], sides: Sequence[str], below: str = "") -> None:
+        free = [bone for bone in by_depth if bone not in found.values()]
+        if below in found:
+            free = [bone for bone in free if found[below] in lines[bone]]
+        for choice in choices:
+            spellings = {spelling for side in sides for spelling in (side + choice, choice + side)}
+            for bone in free:
+                if words[bone] in spellings:
+                    found.setdefault(joint, bone)
+
+    for side in ("left", "right"):
+        for part, choices in _LIMB_WORDS.items():
+            find(f"{side}_{part}", choices, (side, side[0]), below=f"{side}_ankle" if part == "foot" else "")
+    for joint, choices in _CENTRE_WORDS.items():
+        find(joint, choices, ("",))
+    if missing := [joint for joint in REQUIRED if joint not in found]:
+        spare = [name for bone, name in enumerate(names) if bone not in found.values()]
+        raise NsfError(
+            f"No bone was recognised as {', '.join(missing)}. Bones not matched: {_listed(spare)}. "
+            f'Name them in a bone map (--bone-map FILE), a JSON file like {{"{missing[0]}": "its bone"}}.'
+        )
+    return found | _trunk(found, lines, words) | given
+
+
+def _trunk(found: Mapping[str, int], lines: Sequence[list[int]], words: Sequence[str]) -> dict[str, int]:
+    """The pelvis and the spine, whose names vary most: they are the bones from where the legs meet to the arms."""
+
+    def above_both(part: str) -> list[int]:
+        return [bone for bone in lines[found[f"left_{part}"]] if bone in lines[found[f"right_{part}"]]]
+
+    to_legs, to_arms = above_both("hip"), above_both("shoulder")
+    if not to_legs or not to_arms:
+        return {}
+    pelvis = found.get("pelvis", next((bone for bone in to_legs[::-1] if words[bone] in _PELVIS_WORDS), to_legs[-1]))
+    spine = [pelvis, *(bone for bone in to_arms if bone not in lines[pelvis] and bone != found.get("neck"))]
+    return {"pelvis": pelvis} | {f"spine{n}": spine[round(n * (len(spine) - 1) / 3)] for n in (1, 2, 3)}
+
+
+def _given(names: Sequence[str], bone_map: Mapping[str, str]) -> dict[str, int]:
+    for joint, bone in bone_map.items():
+        if joint not in JOINT_NAMES:
+            raise NsfError(f"The bone map's {joint!r} is not a joint. Its keys are among {', '.join(JOINT_NAMES)}.")
+        if bone not in names:
+            raise NsfError(f"The bone map's {bone!r} is not a bone of this skeleton. Choose from {_listed(names)}.")
+    return {joint: list(names).index(bone) for joint, bone in bone_map.items()}
+
+
+def _lineage(bone: int, parents: Sequence[int]) -> list[int]:
+    """The bones from the root down to `bone`."""
+    line = [bone]
+    while parents[line[-1]] >= 0:
+        line.append(int(parents[line[-1]]))
+        if len(line) > len(parents):
+            raise NsfError("The skeleton's bones are their own ancestors. Export it again.")
+    return line[::-1]
+
+
+def _plain_names(names: Sequence[str]) -> list[str]:
+    """Names without namespace, case, numbers, and words that most bones share: "Bip01 L Thigh" is "lthigh"."""
+    split = [re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", re.split(r"[:|]", name)[-1]) for name in names]
+    split = [[word.lower() for word in words] for words in split]
+    counts = Counter(word for words in split for word in set(words))
+    dropped = _FILLERS | {word for word, count in counts.items() if count > 0.7 * len(names)}
+    return ["".join(word for word in words if word not in dropped) for words in split]
+
+
+def _listed(names: Sequence[str], most: int = 40) -> str:
+    return (", ".join(names[:most]) or "none") + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -1,0 +1,160 @@
+"""Carrying the animation of any humanoid skeleton over to an avatar's."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nsf.body.skeleton import JOINT, JOINT_NAMES, JOINTS, PARENTS
+from nsf.errors import NsfError
+from nsf.motion.bone_names import match_bones
+from nsf.motion.clip import Motion, check_length, check_numbers, check_rate
+from nsf.motion.footing import ANKLES, BALLS, FEET, HIPS, KNEES, SHOULDERS, STILL_SPEED, leg_length, speeds, stand
+from nsf.motion.kinematics import Y, dot, length, relative, swing, turned, unit
+from nsf.motion.upright import find_up, named_axis, nearest_axis
+
+MAX_BONES = 2000
+MAX_BONE_FRAMES = 10_000_000
+
+ELBOWS, WRISTS = ([JOINT[f"left_{name}"], JOINT[f"right_{name}"]] for name in ("elbow", "wrist"))
+_LIMBS = dict(zip(HIPS + KNEES + SHOULDERS + ELBOWS, KNEES + ANKLES + ELBOWS + WRISTS, strict=True))
+
+
+@dataclass(frozen=True)
+class SkeletonAnimation:
+    """Any animated skeleton, in any unit. A bone's matrix takes its own axes, with its head at 0, to the world."""
+
+    names: Sequence[str]
+    parents: Sequence[int]
+    """Each bone's parent, or -1. The bones may be in any order."""
+    rest: np.ndarray
+    """(B, 4, 4) in the rest pose, which need not be a T-pose."""
+    frames: np.ndarray
+    """(T, B, 4, 4)"""
+    fps: float
+    up: str | None = None
+    """The world's up axis, such as "z" in Blender. None finds it from the motion."""
+
+
+def check_size(bones: int, frames: int) -> None:
+    check_length(frames)
+    if bones > MAX_BONES or bones * frames > MAX_BONE_FRAMES:
+        raise NsfError(
+            f"The motion has {bones:,} bones in {frames:,} frames; the limits are {MAX_BONES:,} bones and "
+            f"{MAX_BONE_FRAMES:,} bones times frames. Export fewer bones, or cut it."
+        )
+
+
+def retarget(
+    animation: SkeletonAnimation,
+    joints: np.ndarray,
+    fps: float | None = None,
+    bone_map: Mapping[str, str] | None = None,
+) -> Motion:
+    """The `animation` on the skeleton with rest `joints` (24, 3): its limbs point the same way, its feet are planted.
+
+    `fps` resamples it. `bone_map` gives bones that are not recognised by name, as {"left_knee": "Bone.007"}.
+    """
+    check_size(len(animation.names), len(animation.frames))
+    check_rate(animation.fps)
+    joints = np.asarray(joints, np.float32)
+    bones = _bones(animation, bone_map)
+    transforms = np.concatenate([animation.rest[None, bones, :3], animation.frames[:, bones, :3]])
+    check_numbers(transforms[1:])
+    check_numbers(transforms[:1])
+    transforms = transforms.astype(np.float32)
+    turns, places = unit(transforms[..., :3].swapaxes(-1, -2)).swapaxes(-1, -2), transforms[..., 3]
+    if min(np.median(length(places[1:, end] - places[1:, start])) for start, end in _LIMBS.items()) < 1e-7:
+        raise NsfError("A limb of this skeleton has no length. Check its offsets and the bone map.")
+    places = places * (leg_length(joints) / leg_length(places[1:]))
+
+    # Index 0 is the rest pose. Where that is no human pose, the frame most like standing takes its place.
+    likeness = _standing_likeness(places)
+    reference = 0 if likeness[0] > 0.75 else int(likeness.argmax())
+    body = _body_axes(places[reference])
+    up = named_axis(animation.up) if animation.up else _world_up(places[1:], body[:, 1] if reference == 0 else Y)
+    level = swing(up, Y)
+
+    from_t_pose = turns[reference].swapaxes(-1, -2) @ _t_pose_to(places[reference], body, joints)
+    world, places = level @ turns[1:] @ from_t_pose, places[1:] @ level.T
+    for ankle, ball in FEET:
+        world[:, [ankle, ball]] = world[:, [ankle, ball]] @ _flatten_foot(world[:, ankle], places, ankle, animation.fps)
+        if bones[ball] == bones[ankle]:
+            places[:, ball] += turned(world[:, ankle], joints[ball] - joints[ankle])
+    return stand(relative(world), places, joints, float(animation.fps)).resampled(fps)
+
+
+def _bones(animation: SkeletonAnimation, bone_map: Mapping[str, str] | None) -> list[int]:
+    """The bone that moves each of the 24 joints. A joint without one of its own moves with its parent."""
+    found = match_bones(animation.names, animation.parents, bone_map)
+    if "pelvis" not in found:
+        raise NsfError('No one bone carries both legs and both arms. Name the "pelvis" and "spine3" in a bone map.')
+    bones: list[int] = []
+    for name, parent in zip(JOINT_NAMES, PARENTS, strict=True):
+        bones.append(found[name] if name in found else bones[parent])
+    return bones
+
+
+def _feet_to_shoulders(places: np.ndarray) -> np.ndarray:
+    return (places[..., SHOULDERS, :] - places[..., ANKLES, :]).mean(-2)
+
+
+def _standing_likeness(places: np.ndarray) -> np.ndarray:
+    """1 for each pose (N, 24, 3) that is straight, square and symmetric, whatever the arms do; lower for others."""
+    up, left = unit(_feet_to_shoulders(places)), unit(places[:, HIPS[0]] - places[:, HIPS[1]])
+    legs = unit(places[:, HIPS + KNEES] - places[:, KNEES + ANKLES])
+    trunk = unit((places[:, SHOULDERS] - places[:, HIPS]).mean(1))
+    across = unit(places[:, SHOULDERS[0]] - places[:, SHOULDERS[1]])
+    arms = unit(places[:, ELBOWS] - places[:, SHOULDERS])
+    mirrored = arms[:, 1] - 2 * dot(arms[:, 1], left)[:, None] * left
+    errors = [*dot(legs, up[:, None]).T, dot(trunk, up), dot(across, left), (3 + dot(arms[:, 0], mirrored)) / 4]
+    return np.min(errors, 0) - np.abs(dot(up, left))
+
+
+def _body_axes(places: np.ndarray) -> np.ndarray:
+    """Left, up and forward, as columns, of a standing pose (24, 3)."""
+    up = unit(_feet_to_shoulders(places))
+    if nearest_axis(up) @ up > 0.95:  # The rest is only where this skeleton puts its joints.
+        up = nearest_axis(up)
+    ahead = unit(np.cross(places[HIPS[0]] - places[HIPS[1]], up))
+    if length(ahead) < 0.5:
+        raise NsfError("The skeleton's hips are in one place, so it faces no way. Check its offsets and the bone map.")
+    return np.stack([np.cross(up, ahead), up, ahead], 1)
+
+
+def _world_up(places: np.ndarray, rest_up: np.ndarray) -> np.ndarray:
+    """The rest pose's up axis, unless the body stands on the zero level of another. A swimmer does not."""
+    usual = nearest_axis(rest_up)
+    up = find_up(_feet_to_shoulders(places), usual)
+    feet = np.median((places[:, ANKLES] @ up).min(1))
+    return up if abs(feet) < 0.5 * leg_length(places) else usual
+
+
+def _t_pose_to(places: np.ndarray, body: np.ndarray, joints: np.ndarray) -> np.ndarray:
+    """World rotations (24, 3, 3) that put the avatar into the standing pose `places`.
+
+    Only limbs are aimed: skeletons differ on where the joints of the trunk lie, not on how it stands.
+    """
+    world = np.empty((JOINTS, 3, 3), np.float32)
+    for joint, parent in enumerate(PARENTS):
+        world[joint] = world[parent] if joint else body
+        if joint in _LIMBS:
+            end = _LIMBS[joint]
+            limb = world[joint] @ (joints[end] - joints[joint])
+            world[joint] = swing(limb, places[end] - places[joint]) @ world[joint]
+        elif joint in ANKLES:
+            ball = BALLS[ANKLES.index(joint)]
+            own, theirs = joints[ball] - joints[joint], (places[ball] - places[joint]) @ world[joint]
+            if length(theirs * (1 - Y)) > 0.3 * length(own):
+                world[joint] = world[joint] @ swing(own * (1 - Y), theirs * (1 - Y))
+    return world
+
+
+def _flatten_foot(foot: np.ndarray, places: np.ndarray, ankle: int, fps: float) -> np.ndarray:
+    """The turn (3, 3) that lays the sole of `foot` (T, 3, 3) flat while the performer stands on it."""
+    leg, heights = leg_length(places), places[1:, ankle, 1]
+    standing = (speeds(places[:, ankle], fps) < 0.3 * STILL_SPEED * leg) & (foot[1:, 1, 1] > 0.85)
+    if standing.sum() < max(0.1 * fps, 1):
+        return np.eye(3, dtype=np.float32)
+    standing &= heights < np.quantile(heights[standing], 0.1) + 0.02 * leg
+    return swing(Y, np.median(foot[1:, 1][standing], 0))
