@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from nsf.geometry.mesh import edges, face_areas, neighbour_mean, smooth, vertex_normals
+from nsf.geometry.mesh import edges, face_areas, neighbour_mean, smooth, subdivide, vertex_normals
 from nsf.geometry.raster import rasterize
 from nsf.texture.packing import pack
 from nsf.texture.pixels import Coverage, cover, texel_places, to_bytes
@@ -18,6 +18,7 @@ _FRAMES = np.array([np.roll(np.diag([sign, 1, sign]), shift, 1) for sign in (1, 
 _LEAST_FACING = 0.25  # A face leaves its patch before it is squeezed to less than this share of its area.
 _CHECK_SIZE = 1024
 _MOST_LAYERS = 8
+_LARGEST_FACE = 3e-5  # Square metres, on average: edges of about 8 mm.
 
 
 def unwrap(vertices: Tensor, faces: Tensor) -> Tensor:
@@ -33,7 +34,7 @@ def unwrap(vertices: Tensor, faces: Tensor) -> Tensor:
     direction = np.where(allowed, broad @ _FRAMES[:, 2].T, -np.inf).argmax(1)
     flat = relaxed.numpy()[faces.numpy()] @ _FRAMES[direction].transpose(0, 2, 1)
     across, layer = _faces_across(faces), np.zeros_like(direction)
-    piece = _cut_sprawling(_charts(direction, across), flat[:, 0, :2])
+    piece = _cut_sprawling(_charts(direction, across), (flat[:, 0, :2] + flat[:, 1, :2] + flat[:, 2, :2]) / 3)
     while True:
         chart = _charts(piece + len(faces) * layer, across)
         uv = _lay_out(flat[..., :2], chart, across)
@@ -111,6 +112,16 @@ def _hidden(uv: np.ndarray, height: np.ndarray) -> np.ndarray:
     hidden = np.zeros(len(uv), bool)
     hidden[face[1][4 - depth[1] - depth[0] > 2e-4].numpy()] = True
     return hidden
+
+
+def subdivided(vertices: Tensor, faces: Tensor, uv: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
+    """The same surface and atlas, fine enough to work per vertex on a texture of `size`, and the faces before each split."""
+    coarser = []
+    while face_areas(vertices, faces).norm(dim=1).mean() > _LARGEST_FACE and len(faces) < size * size / 32:
+        coarser.append(faces)
+        corners, quarters = subdivide(uv.flatten(0, 1), torch.arange(faces.numel(), device=faces.device).view(-1, 3))
+        (vertices, faces), uv = subdivide(vertices, faces), corners[quarters]
+    return vertices, faces, uv, coarser
 
 
 def surface_texels(faces: Tensor, uv: Tensor, size: int) -> Coverage:

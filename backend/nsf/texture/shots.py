@@ -1,0 +1,104 @@
+"""One colour frame with the mesh posed in it, and which parts of that frame can be believed."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from nsf.capture.view import View
+from nsf.geometry.mesh import vertex_normals
+from nsf.texture.atlas import spread
+from nsf.texture.pixels import Coverage, cover, sample_image
+
+_DEPTH_TOLERANCE = 0.04  # Metres between mesh and depth, past which a pixel shows something else, such as an arm.
+_EDGE_STEP = 0.04  # Metres between neighbouring pixels that make an outline, across which colour bleeds.
+_EDGE_MARGIN = 0.03  # Metres from an outline at which trust is whole: colour is often registered that badly.
+_UNEXPOSED = 6  # A whole row or column darker than this lies outside the colour camera's field of view.
+
+
+@dataclass(frozen=True)
+class Shot:
+    vertices: Tensor
+    """(V, 3): the mesh in this frame's pose, in the camera frame."""
+    view: View
+    color: np.ndarray
+    """The whole frame, RGB uint8, registered to the depth."""
+    color_scale: int
+    """Colour pixels across one depth pixel: `color.shape[1] // capture.camera.width`."""
+
+    @property
+    def photo(self) -> np.ndarray:
+        """The part of `color` that the view covers."""
+        (height, width), scale = self.view.mask.shape, self.color_scale
+        return self.color[self.view.top * scale :, self.view.left * scale :][: height * scale, : width * scale]
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What a shot shows of the mesh. Places are in the view's depth pixels."""
+
+    photo: np.ndarray
+    """RGB uint8 at the colour's resolution, with the person's colours spread over all that is not the person."""
+    image: Tensor
+    """(h, w, 3): the same at the depth's resolution, as floats."""
+    trust: Tensor
+    """(h, w), 0 to 1."""
+    coverage: Coverage
+    places: Tensor
+    """(V, 2) of every vertex."""
+    seen: Tensor
+    """(N,) the vertices that the camera sees."""
+    normals: Tensor
+    """(N, 3) of those, in the camera frame."""
+    resolution: Tensor
+    """(N,) how squarely and closely they are seen: 1 is head-on at two metres."""
+    pixel_size: float
+    """Metres across a pixel, at the person."""
+
+
+def sight(shot: Shot, vertices: Tensor, faces: Tensor) -> Sighting | None:
+    """`vertices` and `faces` are the shot's mesh on the CPU, perhaps subdivided. None if no pixel agrees with it."""
+    view, camera = shot.view, shot.view.camera
+    projected = camera.project(vertices)
+    coverage = cover(projected, faces, camera.height, camera.width)
+    modelled = coverage.image(coverage.of_vertices(projected[:, 2:]))[..., 0].numpy()
+    measured = view.depth_mm.astype(np.float32) / 1000
+    person = view.mask & _exposed(shot)
+    agreed = person & (abs(modelled - measured) < _DEPTH_TOLERANCE)
+    if not agreed.any():
+        return None
+    pixel_size = float(np.median(measured[agreed])) / camera.fx
+    inner = agreed & ~_behind_step(modelled, pixel_size) & ~_behind_step(measured * person, pixel_size)
+    margin = max(_EDGE_MARGIN / pixel_size, 3.0)
+    distance = cv2.distanceTransform(np.pad(inner, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
+    trust = np.minimum(distance / margin, 1) ** 2 / (1 + ((modelled - measured) / (_DEPTH_TOLERANCE / 2)) ** 2)
+
+    normals = vertex_normals(vertices, faces)
+    facing = -(normals * normalize(vertices)).sum(1)
+    seen = (facing > 0.05).nonzero()[:, 0]
+    front = sample_image(torch.from_numpy(modelled)[..., None], projected[seen, :2], "nearest")[:, 0]
+    seen = seen[(projected[seen, 2] - front).abs() < pixel_size * (1 + 1 / facing[seen].clamp(min=0.25))]
+
+    photo = spread(shot.photo, np.kron(person, np.ones((shot.color_scale,) * 2, bool)))
+    image = torch.from_numpy(cv2.resize(photo, person.shape[::-1], interpolation=cv2.INTER_AREA)).float()
+    resolution = facing[seen] * (2 / projected[seen, 2])
+    places = projected[:, :2].contiguous()
+    return Sighting(
+        photo, image, torch.from_numpy(trust), coverage, places, seen, normals[seen], resolution, pixel_size
+    )
+
+
+def _exposed(shot: Shot) -> np.ndarray:
+    view, (height, width) = shot.view, shot.view.mask.shape
+    green = shot.color[:: shot.color_scale, :: shot.color_scale, 1]
+    rows, columns = green[view.top : view.top + height].max(1), green[:, view.left : view.left + width].max(0)
+    return (rows >= _UNEXPOSED)[:, None] & (columns >= _UNEXPOSED)
+
+
+def _behind_step(depth: np.ndarray, pixel_size: float) -> np.ndarray:
+    """The pixels that have a much nearer neighbour. 0 is no depth."""
+    nearest = cv2.erode(np.where(depth > 0, depth, np.float32(1e6)), np.ones((3, 3), np.uint8))
+    return depth - nearest > max(_EDGE_STEP, 5 * pixel_size)

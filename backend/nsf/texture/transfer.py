@@ -1,0 +1,36 @@
+"""Carrying a texture over to another mesh of the same surface."""
+
+import torch
+from torch import Tensor
+
+from nsf.geometry.nearest import closest_triangles
+from nsf.texture.atlas import subdivided, surface_texels, to_texture, unwrap
+from nsf.texture.pixels import sample_texture
+
+_SEAM = 3.0  # A face whose sides map to this many times their expected length lies across one of the source's seams.
+
+
+@torch.no_grad()
+def transfer_texture(
+    source_vertices: Tensor, source_faces: Tensor, uv: Tensor, texture: Tensor, vertices: Tensor, faces: Tensor
+) -> tuple[Tensor, Tensor]:
+    """An atlas (F, 3, 2) and a texture for the mesh `vertices`, `faces`, which lies within about 1 cm of the source."""
+    size, new_uv = len(texture), unwrap(vertices, faces)
+    source_vertices, source_faces, uv, _ = subdivided(source_vertices, source_faces, uv, size)
+    vertices, faces, fine_uv, _ = subdivided(vertices, faces, new_uv, size)
+
+    def source_uv(points: Tensor) -> Tensor:
+        face, weights = closest_triangles(points, source_vertices, source_faces)
+        return (weights[..., None] * uv[face]).sum(1)
+
+    # Between seams the source's UVs can be interpolated, so only texels near a seam need a search of their own.
+    at_vertices, texels = source_uv(vertices), surface_texels(faces, fine_uv, size)
+    density = (_perimeters(uv) / _perimeters(source_vertices[source_faces])).nanmedian()
+    on_seam = _perimeters(at_vertices[faces]) > _SEAM * density * _perimeters(vertices[faces]).clamp(min=0.01)
+    places, searched = texels.of_vertices(at_vertices), on_seam[texels.face].nonzero()[:, 0]
+    places[searched] = source_uv((texels.weights[searched, :, None] * vertices[texels.corners[searched]]).sum(1))
+    return new_uv, to_texture(texels, sample_texture(texture, places))
+
+
+def _perimeters(triangles: Tensor) -> Tensor:
+    return (triangles - triangles.roll(1, 1)).norm(dim=2).sum(1)

@@ -1,0 +1,61 @@
+"""The NSF paper's texture: each vertex takes the colour of the nearest point from ten frames that cover the body."""
+
+from collections.abc import Sequence
+
+import cv2
+import torch
+from torch import Tensor
+
+from nsf.geometry.mesh import interpolate
+from nsf.geometry.nearest import closest_triangles, nearest_points
+from nsf.progress import SILENT, Progress
+from nsf.texture.atlas import surface_texels, to_texture
+from nsf.texture.filling import MID_GREY
+from nsf.texture.shots import Shot, sight
+
+_FRAMES = 10
+_REACH = 0.032  # Metres. A vertex with no point this near turns mid-grey.
+
+
+@torch.no_grad()
+def bake_vertex_colors(
+    vertices: Tensor, faces: Tensor, uv: Tensor, shots: Sequence[Shot], size: int = 2048, progress: Progress = SILENT
+) -> Tensor:
+    """Like `bake_texture`, with no alignment or blending: the vertex colours are interpolated into the atlas."""
+    chosen = _covering(shots, faces.cpu(), progress.part(0, 0.3))
+    colors = torch.full_like(vertices, MID_GREY)
+    if chosen:
+        found = [_on_rest_surface(shots[index], vertices, faces) for index in progress.part(0.3, 1).over(chosen)]
+        points, point_colors = (torch.cat(parts) for parts in zip(*found, strict=True))
+        nearest = nearest_points(vertices, points)[:, 0]
+        colors = torch.where(
+            (points[nearest] - vertices).norm(dim=1, keepdim=True) < _REACH, point_colors[nearest], colors
+        )
+    texels = surface_texels(faces, uv, size)
+    return to_texture(texels, texels.of_vertices(colors))
+
+
+def _covering(shots: Sequence[Shot], faces: Tensor, progress: Progress) -> list[int]:
+    """Greedily, the shots that add most to how well the vertices are seen."""
+    views = {}
+    for index in progress.over(range(len(shots))):
+        shot = shots[index]
+        if sighting := sight(shot, shot.vertices.cpu(), faces):
+            views[index] = sighting.places.new_zeros(len(shot.vertices)).index_copy_(
+                0, sighting.seen, sighting.resolution
+            )
+    chosen: list[int] = []
+    while views and len(chosen) < _FRAMES:
+        chosen.append(max(views, key=lambda index: float(views[index].sum())))
+        taken = views.pop(chosen[-1])
+        views = {index: (gain - taken).clamp(min=0) for index, gain in views.items()}
+    return chosen
+
+
+def _on_rest_surface(shot: Shot, vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
+    """The shot's points (N, 3), projected onto the posed mesh and carried with it to the rest pose, and their colours."""
+    view = shot.view
+    points = torch.from_numpy(view.camera.unproject(view.depth_mm / 1000)[view.mask]).to(vertices)
+    colors = cv2.resize(shot.photo, view.mask.shape[::-1], interpolation=cv2.INTER_AREA)[view.mask]
+    face, weights = closest_triangles(points, shot.vertices.to(vertices), faces)
+    return interpolate(vertices, faces[face], weights), torch.from_numpy(colors).to(vertices)
