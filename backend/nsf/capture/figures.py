@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.distance import cdist
+from scipy.spatial import cKDTree
 
-from nsf.capture.pieces import Pieces
+from nsf.capture.pieces import CLEARANCE, Pieces
 
 SHORTEST, TALLEST = 0.6, 2.9  # Metres in view: from a toddler to a tall adult with raised arms.
 WIDEST = 2.3  # Metres: an arm span.
@@ -13,7 +13,9 @@ TRUNK_AREA = 0.06  # Square metres: the least that the largest piece of a person
 LIMB_AREA = 0.16  # Square metres: the most that a leg shows.
 REACH = 1.25  # Metres from the trunk's middle to a hand or a kicking foot, seen from above.
 DROPOUT_GAP = 0.2  # Metres that a dark belt or a grazing surface may leave unmeasured.
-HIDDEN_GAP = 0.65  # Metres of a limb that the body may hide.
+HIDDEN_GAP = 0.9  # Metres from the near shoulder to the far hand, with all between them hidden.
+STEP_GAP = 0.45  # Metres from one leg to the other foot. What stands on the floor farther off is clutter.
+TOUCH = 0.07  # Metres within which an island is a bit of the room that the person usually hides.
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Figure:
         return float(self.high[1] - self.low[1])
 
     def mask(self, labels: np.ndarray) -> np.ndarray:
-        return np.isin(labels, self.members, kind="table")
+        return _among(labels, self.members)
 
 
 def trunks(pieces: Pieces) -> np.ndarray:
@@ -44,8 +46,13 @@ def trunks(pieces: Pieces) -> np.ndarray:
     return found[np.argsort(-pieces.area[found])]
 
 
-def assemble(pieces: Pieces, trunk: int, least_pixels: int) -> Figure:
-    """The trunk with the islands that are near it, and nearer to it than to anything that is not the person."""
+def assemble(
+    pieces: Pieces, trunk: int, least_pixels: int, hidden_gap: float = HIDDEN_GAP, room: cKDTree | None = None
+) -> Figure:
+    """The trunk with the islands that are near it, and nearer to it than to anything that is not the person.
+
+    `room` holds points of the furniture, if that was taken away before the pieces were cut.
+    """
     centre = pieces.centre[trunk]
     spread = np.maximum(np.abs(pieces.low - centre), np.abs(pieces.high - centre))
     offset = np.linalg.norm((pieces.centre - centre)[:, ::2], axis=1)
@@ -60,28 +67,44 @@ def assemble(pieces: Pieces, trunk: int, least_pixels: int) -> Figure:
         own = np.flatnonzero(island[pieces.owner])
         own = own[np.argsort(pieces.owner[own], kind="stable")]
         starts = np.searchsorted(pieces.owner[own], waiting)
+        points = pieces.samples[own]
+
+        def gaps(to: cKDTree, within: float = HIDDEN_GAP) -> np.ndarray:
+            return np.minimum.reduceat(to.query(points, distance_upper_bound=within)[0], starts)
+
         nearby = np.abs(pieces.samples - centre)[:, ::2].max(1) < REACH + HIDDEN_GAP
-
-        def gaps(to: np.ndarray) -> np.ndarray:
-            distances = cdist(pieces.samples[own], pieces.samples[to]).min(1, initial=np.inf)
-            return np.minimum.reduceat(distances, starts)
-
-        box, main = pieces.box[waiting], pieces.box[trunk]
-        overlaps = ((box[:, :2] <= main[2:] + 3) & (box[:, 2:] >= main[:2] - 3)).all(1)
-        allowed = np.where(overlaps & (pieces.area[waiting] > 2e-4), HIDDEN_GAP, DROPOUT_GAP)
-        allowed = np.minimum(allowed, gaps(foreign[pieces.owner] & nearby))
+        limit = gaps(tree_of(pieces.samples[foreign[pieces.owner] & nearby]))
+        if room is None:
+            limit = np.where(pieces.low[waiting, 1] < 2 * CLEARANCE, np.minimum(limit, STEP_GAP), limit)
+        else:
+            limit = np.minimum(limit, gaps(room, TOUCH))
+        box, gap = pieces.box[waiting], np.full(len(waiting), np.inf)
         joined = np.array(members)
-        while len(joined):
-            near = gaps(np.isin(pieces.owner, joined)) < allowed
-            joined = waiting[near]
+        while len(joined) and limit.any():
+            left, top, right, bottom = _bounds(pieces, members)
+            overlaps = ((box[:, :2] < (right + 3, bottom + 3)) & (box[:, 2:] > (left - 4, top - 4))).all(1)
+            allowed = np.where(overlaps & (pieces.area[waiting] > 1e-4), hidden_gap, DROPOUT_GAP)
+            gap = np.minimum(gap, gaps(tree_of(pieces.samples[_among(pieces.owner, joined)])))
+            near = gap < np.minimum(allowed, limit)
+            joined, limit = waiting[near], np.where(near, 0, limit)
             members += joined.tolist()
-            allowed = np.where(near, 0, np.minimum(allowed, DROPOUT_GAP))
-            if not allowed.any():
-                break
-    box = pieces.box[members]
-    (left, top), (right, bottom) = box[:, :2].min(0).tolist(), (box[:, 2:].max(0) + 1).tolist()
     low, high, area = pieces.low[members].min(0), pieces.high[members].max(0), float(pieces.area[members].sum())
-    return Figure(np.array(members), centre, low, high, area, (left, top, right, bottom))
+    return Figure(np.array(members), centre, low, high, area, _bounds(pieces, members))
+
+
+def tree_of(points: np.ndarray) -> cKDTree:
+    return cKDTree(points, leafsize=64, balanced_tree=False, compact_nodes=False)
+
+
+def _among(labels: np.ndarray, members: np.ndarray) -> np.ndarray:
+    chosen = np.zeros(members.max() + 2, bool)
+    chosen[members] = True
+    return chosen.take(labels, mode="clip")
+
+
+def _bounds(pieces: Pieces, members: list[int]) -> tuple[int, int, int, int]:
+    (left, top), (right, bottom) = pieces.box[members, :2].min(0).tolist(), pieces.box[members, 2:].max(0).tolist()
+    return left, top, right + 1, bottom + 1
 
 
 def is_flat(points: np.ndarray, sigma: float) -> bool:

@@ -9,11 +9,14 @@ LEAST_AREA = 0.3  # Square metres: more than the tops of two shoes, a lap or a p
 GRID = 56  # Samples along the image's longer side.
 
 
+def thinned(camera: Camera, step: int) -> Camera:
+    """The camera of every `step`-th pixel."""
+    size = -(-camera.width // step), -(-camera.height // step)
+    return Camera(*size, camera.fx / step, camera.fy / step, camera.cx / step, camera.cy / step)
+
+
 def sparse_points(depth: np.ndarray, camera: Camera, step: int) -> np.ndarray:
-    """The points (h, w, 3) of every `step`-th pixel."""
-    coarse = depth[::step, ::step]
-    lens = np.array([camera.fx, camera.fy, camera.cx, camera.cy]) / step
-    return Camera(coarse.shape[1], coarse.shape[0], *lens).unproject(coarse)
+    return thinned(camera, step).unproject(depth[::step, ::step])
 
 
 def heights(points: np.ndarray, floor: np.ndarray) -> np.ndarray:

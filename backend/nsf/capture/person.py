@@ -13,7 +13,7 @@ from nsf.capture.figures import Figure, assemble, trunks
 from nsf.capture.floor import find_floor, heights
 from nsf.capture.pieces import CLEARANCE, Pieces, cut, flying_pixels
 from nsf.capture.recording import Capture, Frame
-from nsf.capture.survey import Scene, foreground, least_pixels, survey
+from nsf.capture.survey import Scene, foreground, survey
 from nsf.capture.view import EMPTY_RAY, View
 from nsf.errors import NsfError
 from nsf.progress import SILENT, Progress
@@ -23,7 +23,7 @@ MARGIN = 8  # Pixels around the person in a view.
 STRIDE = 0.8  # Metres that a person's middle may move between two frames, even between stills.
 TOE_LENGTH = 0.08  # Metres of a foot that may lie wholly below the clearance.
 SOLE = 0.01  # Metres above the floor at which a foot starts, unless the floor is rougher.
-HOLE_AREA = 0.0025  # Square metres. A smaller gap inside a cut-out person is a dropout, not a way through.
+HOLE_AREA = 0.003  # Square metres. A smaller gap inside a cut-out person is a dropout, not a way through.
 THREADS = min(os.cpu_count() or 1, 8)
 
 
@@ -53,7 +53,7 @@ def find_person(capture: Capture, progress: Progress = SILENT, frames: range | N
             figure = _follow(each.pieces, [last, landmarks.get(each.index, home)], scene)
             if figure is not None:
                 last = figure.centre
-                views.append(view_of(capture, each, figure, scene))
+                views.append(_view(capture, each, figure, scene))
             done += 1
             progress(done / len(indices))
     if not views:
@@ -102,7 +102,7 @@ def _cut_frames(capture: Capture, indices: Sequence[int], scene: Scene) -> Itera
     def work(index: int) -> _CutFrame:
         frame = capture.frame(index)
         floor = scene.floor if scene.fixed or scene.cut_out else find_floor(frame.depth, capture.camera)
-        return _CutFrame(index, frame, floor, cut(foreground(frame), capture.camera, floor, scene.room, scene.sigma))
+        return _CutFrame(index, frame, floor, cut(foreground(frame), capture.camera, floor, scene.room, scene.sensor))
 
     with ThreadPoolExecutor(THREADS) as pool:
         ahead: deque[Future[_CutFrame]] = deque()
@@ -123,11 +123,11 @@ def _follow(pieces: Pieces, expected: list[np.ndarray], scene: Scene) -> Figure 
     best = np.argmax(np.sqrt(pieces.area[found]) * np.exp(-((distance / 0.4) ** 2)))
     if distance[best] > STRIDE:
         return None
-    figure = assemble(pieces, found[best], least_pixels(scene.sigma))
+    figure = assemble(pieces, found[best], scene.sensor.least_pixels, room=scene.furniture)
     return figure if figure.area > 0.25 * scene.sightings[0].figure.area else None
 
 
-def view_of(capture: Capture, each: _CutFrame, figure: Figure, scene: Scene) -> View:
+def _view(capture: Capture, each: _CutFrame, figure: Figure, scene: Scene) -> View:
     pixel = max(float(figure.centre[2]), 0.3) / capture.camera.fx
     toe = 0 if each.floor is None else int(TOE_LENGTH / pixel)
     left, top, right, bottom = figure.box
@@ -136,8 +136,10 @@ def view_of(capture: Capture, each: _CutFrame, figure: Figure, scene: Scene) -> 
     depth, labels = np.ascontiguousarray(each.frame.depth[window]), each.pieces.labels[window]
     camera = capture.camera.cropped(left, top, depth.shape[1], depth.shape[0])
     mask = figure.mask(labels)
-    doubtful = flying_pixels(depth, camera.fx, scene.sigma)
-    doubtful |= (labels > 0) & (each.pieces.pixels < least_pixels(scene.sigma))[labels]
+    doubtful = flying_pixels(depth, camera.fx, scene.sensor)
+    specks = each.pieces.pixels < scene.sensor.least_pixels
+    specks[0] = False
+    doubtful |= specks.take(labels)
     depth = np.where(doubtful, 0, depth)
     mask &= ~doubtful
     if each.floor is not None and figure.low[1] < 3 * CLEARANCE:
@@ -174,5 +176,7 @@ def _soles(mask: np.ndarray, points: np.ndarray, floor: np.ndarray, toe: int) ->
 
 def _outside(empty: np.ndarray, hole_pixels: float) -> np.ndarray:
     """`empty` without its small enclosed parts."""
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(np.pad(empty, 1).view(np.uint8), connectivity=8)
-    return empty & (stats[:, cv2.CC_STAT_AREA] > hole_pixels)[labels[1:-1, 1:-1]]
+    outlines, nesting = cv2.findContours((~empty).view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    holes = [line for line, (*_, outer) in zip(outlines, nesting[0], strict=True) if outer >= 0]
+    small = [line for line in holes if cv2.contourArea(line) < hole_pixels]
+    return cv2.drawContours(empty.astype(np.uint8), small, -1, (0,), cv2.FILLED) > 0

@@ -1,6 +1,7 @@
 """Cuts a depth image into pieces: surfaces that hang together once the floor and the known room are taken away."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -13,9 +14,21 @@ SAMPLE_SPACING = 0.03  # Metres between the points that stand for a piece.
 NO_FLOOR = np.array([0, -1, 0, 100], np.float32)  # Up is the image's up, and everything is well above the floor.
 
 
+class Sensor(NamedTuple):
+    sigma: float
+    """The depth's noise, in metres."""
+    clean: bool = False
+    """Whether the depth is rendered or scanned, so that even a lone grazing pixel is true."""
+
+    @property
+    def least_pixels(self) -> int:
+        """The size of the smallest piece that is a surface and not noise."""
+        return 1 if self.clean else 4
+
+
 @dataclass(frozen=True)
 class Pieces:
-    """Piece 0 is all that belongs to no piece. Positions are (sideways, height, ahead) in metres, level with the floor."""
+    """Piece 0 is all that belongs to none. Positions are (sideways, height, ahead) in metres, level with the floor."""
 
     labels: np.ndarray
     """(h, w) int32."""
@@ -44,19 +57,19 @@ def level_frame(floor: np.ndarray | None) -> np.ndarray:
     return np.stack([np.append(sideways, 0), up, np.append(np.cross(sideways, -up[:3]), 0)])
 
 
-def cut(depth: np.ndarray, camera: Camera, floor: np.ndarray | None, room: np.ndarray | None, sigma: float) -> Pieces:
-    """`room` is the depth from which on each pixel shows the room. `sigma` is the depth's noise."""
+def cut(depth: np.ndarray, camera: Camera, floor: np.ndarray | None, room: np.ndarray | None, sensor: Sensor) -> Pieces:
+    """`room` is the depth from which on each pixel shows the room."""
     lens, level = np.array([camera.fx, camera.fy, camera.cx, camera.cy], float), level_frame(floor)
-    labels, count = _label(depth, np.zeros((0, 0), np.float32) if room is None else room, lens, level[1], sigma)
-    return Pieces(labels, *_measure(depth, labels, count, lens, level))
+    labels, final, count = _label(depth, np.zeros((0, 0), np.float32) if room is None else room, lens, level[1], sensor)
+    return Pieces(labels, *_measure(depth, labels, final, count, lens, level))
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
-def _is_flying(depth: np.ndarray, row: int, column: int, focal: float, sigma: float) -> bool:
+def _is_flying(depth: np.ndarray, row: int, column: int, focal: float, sensor: Sensor) -> bool:
     """Whether the pixel hangs between a nearer and a farther surface, with too few neighbours at its own depth."""
     z = depth[row, column]
-    clean = sigma < 0.0007  # Rendered or scanned depth has true grazing pixels, and they are worth keeping.
-    alike = 0.1 if clean else 3 * z / focal + 3 * sigma
+    clean = sensor.clean
+    alike = 0.1 if clean else 3 * z / focal + 3 * sensor.sigma
     nearest, farthest, support = z, z, -1
     for v in range(max(row - 1, 0), min(row + 2, depth.shape[0])):
         for u in range(max(column - 1, 0), min(column + 2, depth.shape[1])):
@@ -71,11 +84,16 @@ def _is_flying(depth: np.ndarray, row: int, column: int, focal: float, sigma: fl
 
 
 @numba.njit(cache=True, nogil=True)
-def flying_pixels(depth: np.ndarray, focal: float, sigma: float) -> np.ndarray:
+def flying_pixels(depth: np.ndarray, focal: float, sensor: Sensor) -> np.ndarray:
     flying = np.zeros(depth.shape, np.bool_)
     for row in range(depth.shape[0]):
+        above, here, below = depth[max(row - 1, 0)], depth[row], depth[min(row + 1, len(depth) - 1)]
         for column in range(depth.shape[1]):
-            flying[row, column] = depth[row, column] > 0 and _is_flying(depth, row, column, focal, sigma)
+            z = here[column]
+            if z > 0:
+                beside = max(abs(here[max(column - 1, 0)] - z), abs(here[min(column + 1, len(here) - 1)] - z))
+                if max(beside, abs(above[column] - z), abs(below[column] - z)) > 3 * z / focal:
+                    flying[row, column] = _is_flying(depth, row, column, focal, sensor)
     return flying
 
 
@@ -89,9 +107,9 @@ def _root(parent: np.ndarray, label: int) -> int:
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def _label(
-    depth: np.ndarray, room: np.ndarray, lens: np.ndarray, floor: np.ndarray, sigma: float
-) -> tuple[np.ndarray, int]:
-    """Connected components, by union-find, of neighbours at about the same depth."""
+    depth: np.ndarray, room: np.ndarray, lens: np.ndarray, floor: np.ndarray, sensor: Sensor
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Union-find over neighbours at about the same depth: first labels, the piece of each, and the piece count."""
     fx, fy, cx, cy = lens
     labels, parent, count = np.zeros(depth.shape, np.int32), np.empty(depth.size + 1, np.int32), 1
     for row in range(depth.shape[0]):
@@ -102,11 +120,11 @@ def _label(
                 continue
             if z * (rise + column * (floor[0] / fx)) + floor[3] < CLEARANCE:
                 continue
-            step = 0.02 + 4 * z / fx + 3 * sigma
+            step = 0.02 + 4 * z / fx + 3 * sensor.sigma
             left = labels[row, column - 1] if column and abs(depth[row, column - 1] - z) < step else 0
             above = labels[row - 1, column] if row and abs(depth[row - 1, column] - z) < step else 0
             if not (left and above):
-                if _is_flying(depth, row, column, fx, sigma):
+                if _is_flying(depth, row, column, fx, sensor):
                     continue
             elif left != above:
                 left, above = _root(parent, left), _root(parent, above)
@@ -119,14 +137,14 @@ def _label(
     for label in range(1, count):
         final[label] = pieces if parent[label] == label else final[parent[label]]
         pieces += parent[label] == label
-    for row in range(depth.shape[0]):
-        for column in range(depth.shape[1]):
-            labels[row, column] = final[labels[row, column]]
-    return labels, pieces
+    return labels, final, pieces
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
-def _measure(depth: np.ndarray, labels: np.ndarray, count: int, lens: np.ndarray, level: np.ndarray) -> tuple:
+def _measure(
+    depth: np.ndarray, labels: np.ndarray, final: np.ndarray, count: int, lens: np.ndarray, level: np.ndarray
+) -> tuple:
+    """The fields of `Pieces`. Replaces the first labels by the final ones on the way."""
     fx, fy, cx, cy = lens
     pixels, area, centre = np.zeros(count, np.int64), np.zeros(count), np.zeros((count, 3))
     low, high, box = np.full((count, 3), np.inf), np.full((count, 3), -np.inf), np.zeros((count, 4), np.int64)
@@ -134,9 +152,9 @@ def _measure(depth: np.ndarray, labels: np.ndarray, count: int, lens: np.ndarray
     strides = np.ones(count, np.int64)
     for row in range(depth.shape[0]):
         for column in range(depth.shape[1]):
-            label = labels[row, column]
-            if label == 0:
+            if labels[row, column] == 0:
                 continue
+            label = labels[row, column] = final[labels[row, column]]
             z = depth[row, column]
             x, y = (column - cx) / fx * z, (row - cy) / fy * z
             if pixels[label] == 0:

@@ -41,14 +41,14 @@ def oriented_points(view: View) -> tuple[np.ndarray, np.ndarray]:
     pixel = float(depth.sum()) / max(np.count_nonzero(depth), 1) / camera.fx
     # A plane fitted under a Gaussian of `width` pixels has a slope error of sigma / (pixel * sqrt(8 pi) * width ** 2).
     width = math.sqrt(sigma / (max(pixel, 1e-6) * math.sqrt(8 * math.pi) * NORMAL_ERROR))
-    return _fit_planes(depth, camera.fx, camera.fy, camera.cx, camera.cy, sigma, min(max(width, 0.55), 2.5))
+    lens = np.array([camera.fx, camera.fy, camera.cx, camera.cy], float)
+    return _fit_planes(depth, lens, sigma, min(max(width, 0.55), 2.5))
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-def _fit_planes(
-    depth: np.ndarray, fx: float, fy: float, cx: float, cy: float, sigma: float, width: float
-) -> tuple[np.ndarray, np.ndarray]:
+def _fit_planes(depth: np.ndarray, lens: np.ndarray, sigma: float, width: float) -> tuple[np.ndarray, np.ndarray]:
     """Weighted least squares of depth against pixel position, which is right for noise that lies along the rays."""
+    fx, fy, cx, cy = lens
     reach = int(2 * width + 0.5)
     offsets = np.arange(-reach, reach + 1) ** 2
     squares = offsets[:, None] + offsets[None, :]

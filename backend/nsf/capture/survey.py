@@ -1,19 +1,21 @@
 """A first look at a few frames: where the person stands, where the floor is, and what the empty room looks like."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
+from scipy.spatial import cKDTree
 
 from nsf.capture.camera import Camera
-from nsf.capture.figures import SHORTEST, TALLEST, Figure, assemble, is_flat, trunks
-from nsf.capture.floor import find_floor, refine_floor, sparse_points
-from nsf.capture.pieces import Pieces, cut, level_frame
+from nsf.capture.figures import DROPOUT_GAP, SHORTEST, TALLEST, Figure, assemble, is_flat, tree_of, trunks
+from nsf.capture.floor import find_floor, refine_floor, sparse_points, thinned
+from nsf.capture.pieces import CLEARANCE, SAMPLE_SPACING, Pieces, Sensor, cut, level_frame
 from nsf.capture.points import depth_noise
 from nsf.capture.recording import Frame
 
-CLEAN = 0.0007  # Metres of noise below which depth comes from a renderer or a scan, and every pixel is true.
+CLEAN_NOISE = 0.0007  # Metres: more than rounding to millimetres gives, less than a sensor does.
+COARSE_SIDE = 320  # Pixels that are enough to tell what moves and what is a person.
 
 
 @dataclass(frozen=True)
@@ -21,28 +23,24 @@ class Sighting:
     sample: int
     figure: Figure
     mask: np.ndarray
+    """(h, w) bool."""
     score: float
 
 
 @dataclass(frozen=True)
 class Scene:
-    fixed: bool
-    """Whether the camera stands still."""
-    floor: np.ndarray | None
-    """The floor in every frame, if the camera stands still."""
-    room: np.ndarray | None
-    """(h, w): the depth from which on a pixel shows the room, if the camera stands still."""
-    cut_out: bool
-    """Whether the background was removed, so that a depth of 0 is empty space."""
-    sigma: float
-    """The depth's noise on the person, in metres."""
     sightings: list[Sighting]
     """The person in the samples that show them, the most typical first."""
-
-
-def least_pixels(sigma: float) -> int:
-    """The size of the smallest piece that is a surface and not noise."""
-    return 1 if sigma < CLEAN else 4
+    sensor: Sensor
+    cut_out: bool
+    """Whether the background was removed, so that a depth of 0 is empty space."""
+    fixed: bool
+    """Whether the camera stands still. If not, the rest is None."""
+    floor: np.ndarray | None = None
+    room: np.ndarray | None = None
+    """(h, w): the depth from which on a pixel shows the room."""
+    furniture: cKDTree | None = None
+    """Points of the room near the person, in the floor's level frame."""
 
 
 def foreground(frame: Frame) -> np.ndarray:
@@ -52,47 +50,77 @@ def foreground(frame: Frame) -> np.ndarray:
 
 def survey(frames: Sequence[Frame], camera: Camera) -> Scene | None:
     """None if nobody is in view."""
-    depths = np.stack([frame.depth for frame in frames])
+    step = -(-max(camera.width, camera.height) // COARSE_SIDE)
+    sightings, floors, fixed = find_sightings(frames, camera, step)
+    if not sightings:
+        return None
+    best, depth = sightings[0], frames[sightings[0].sample].depth
+    sigma = float(np.median([depth_noise(frames[each.sample].depth * each.mask) for each in sightings[:3]]))
+    around = _grown(best.mask, 6 * step) & ~_grown(best.mask, 2 * step)
+    no_floor = 2 * sum(floor is None for floor in floors) > len(floors)
+    cut_out = bool(no_floor and np.count_nonzero(depth[around]) <= 0.25 * around.sum())
+    sensor = Sensor(sigma, sigma < CLEAN_NOISE and (cut_out or _has_sharp_edges(depth, _grown(best.mask, step))))
+    if cut_out or not fixed:
+        return Scene(sightings, sensor, cut_out, fixed)
+
+    empty, floor = _empty_room(frames, sightings, sigma), floors[0]
+    spacing = max(1, int(SAMPLE_SPACING * camera.fx / max(best.figure.centre[2], 1.0)))
+    points = sparse_points(empty, camera, spacing)[empty[::spacing, ::spacing] > 0]
+    level = level_frame(floor)
+    levelled = points @ level[:, :3].T + level[:, 3]
+    away = np.linalg.norm((levelled - best.figure.centre)[:, ::2], axis=1)
+    if floor is not None:  # Sensors bend a floor, and it is under the feet that it has to be right.
+        floor = refine_floor(points[away < 1.0], floor)
+    room = np.where(empty > 0, empty - _tolerance(empty, sigma), np.float32(np.inf))
+    furniture = tree_of(levelled[(away < 2.0) & (levelled[:, 1] > 2 * CLEARANCE)])
+    return Scene(sightings, sensor, False, True, floor, room, furniture)
+
+
+def find_sightings(
+    frames: Sequence[Frame], camera: Camera, step: int
+) -> tuple[list[Sighting], list[np.ndarray | None], bool]:
+    """From every `step`-th pixel: the person, each frame's floor, and whether the camera stands still."""
+    depths = np.stack([frame.depth[::step, ::step] for frame in frames])
     sigma = float(np.median([depth_noise(depth * (depth < 4)) for depth in depths[::3]]))
-    floors = [find_floor(depth, camera) for depth in depths]
+    floors = [find_floor(frame.depth, camera) for frame in frames]
     usual = _median_depth(depths)
     moved = np.abs(depths - usual) > _tolerance(usual, sigma)
     fixed = _stands_still(depths, moved, floors)
-    seen = [floor for floor in floors if floor is not None]
     if fixed:
+        seen = [floor for floor in floors if floor is not None]
         floors = [np.median(seen, axis=0) if 2 * len(seen) >= len(floors) else None] * len(floors)
-
     sightings = []
-    for sample, frame in enumerate(frames):
-        pieces = cut(foreground(frame), camera, floors[sample], None, sigma)
-        found = _sightings(sample, pieces, floors[sample] is not None, moved[sample] if fixed else None, sigma)
-        sightings += sorted(found, key=lambda sighting: -sighting.score)[:1]
-    if not sightings:
-        return None
-    sightings = _same_person(sightings)
-    best = sightings[0]
-    sigma = float(np.median([depth_noise(_crop(depths[each.sample] * each.mask, each)) for each in sightings[:3]]))
-    around = _grown(best.mask, 10) & ~_grown(best.mask, 4)
-    cut_out = 2 * len(seen) < len(floors) and np.count_nonzero(depths[best.sample][around]) <= 0.25 * around.sum()
-    if not fixed:
-        return Scene(False, None, None, cut_out, sigma, sightings)
+    for sample, (frame, floor) in enumerate(zip(frames, floors, strict=True)):
+        depth = np.ascontiguousarray(foreground(frame)[::step, ::step])
+        pieces = cut(depth, thinned(camera, step), floor, None, Sensor(sigma))
+        found = _candidates(sample, pieces, floor is not None, moved[sample] if fixed else None, sigma)
+        if found:
+            best = max(found, key=lambda each: each.score)
+            mask = best.mask.repeat(step, 0).repeat(step, 1)[: camera.height, : camera.width]
+            sightings.append(replace(best, mask=np.ascontiguousarray(mask)))
+    return _same_person(sightings) if sightings else [], floors, fixed
 
+
+def _empty_room(frames: Sequence[Frame], sightings: list[Sighting], sigma: float) -> np.ndarray:
+    """The depth of what stays put, and 0 where that is unknown."""
+    depths = [frame.depth for frame in frames]
     for each in sightings:
-        depths[each.sample][_grown(each.mask, 2)] = 0
+        depths[each.sample] = depths[each.sample] * ~_grown(each.mask, 2)
     empty = _median_depth(depths)
-    known = (np.abs(depths - empty) < _tolerance(empty, sigma)).sum(0, where=depths > 0) >= max(2, len(depths) // 4)
-    room = np.where(known & (not cut_out), empty - _tolerance(empty, sigma), np.inf).astype(np.float32)
-    floor = floors[0]
-    if floor is not None:  # Sensors bend a floor, and it is under the feet that it has to be right.
-        points = sparse_points(empty, camera, 3).reshape(-1, 3)
-        offsets = (points @ level_frame(floor)[::2, :3].T) - best.figure.centre[::2]
-        floor = refine_floor(points[(np.linalg.norm(offsets, axis=1) < 1.0) & (points[:, 2] > 0)], floor)
-    return Scene(True, floor, room, cut_out, sigma, sightings)
+    tolerance = _tolerance(empty, sigma)
+    votes = sum((np.abs(depth - empty) < tolerance).view(np.int8) for depth in depths)
+    # Where the person was seen at or behind it, it was the person too, in a frame in which they were missed.
+    against = sum((each.mask & (frames[each.sample].depth > empty - tolerance)).view(np.int8) for each in sightings)
+    return empty * ((votes >= max(2, len(depths) // 4)) & (votes > against))
 
 
-def _crop(image: np.ndarray, sighting: Sighting) -> np.ndarray:
-    left, top, right, bottom = sighting.figure.box
-    return image[top:bottom, left:right]
+def _has_sharp_edges(depth: np.ndarray, where: np.ndarray) -> bool:
+    """Whether the silhouette is one step from the person to the room. Sensors blur it or leave it unknown."""
+    square = np.ones((3, 3), np.uint8)
+    near, far = cv2.erode(depth, square), cv2.dilate(depth, square)
+    edge = where & (far - near > 0.5)
+    blurred = (near == 0) | (np.minimum(depth - near, far - depth) > 0.15)
+    return bool((blurred & edge).sum() <= 0.03 * edge.sum())
 
 
 def _grown(mask: np.ndarray, pixels: int) -> np.ndarray:
@@ -104,11 +132,17 @@ def _tolerance(depth: np.ndarray, sigma: float) -> np.ndarray:
     return 0.01 + 3 * sigma + 0.002 * depth**2
 
 
-def _median_depth(depths: np.ndarray) -> np.ndarray:
+def _median_depth(depths: Iterable[np.ndarray]) -> np.ndarray:
     """Each pixel's median over the frames that know it, or the farther of the middle two."""
-    unknown = (depths == 0).sum(0)
-    middle = np.minimum((len(depths) + unknown) // 2, len(depths) - 1)
-    return np.take_along_axis(np.sort(depths, axis=0), middle[None], 0)[0]
+    ordered: list[np.ndarray] = []
+    for depth in depths:  # For a few whole images, an insertion sort is several times quicker than numpy's.
+        for place, other in enumerate(ordered):
+            ordered[place], depth = np.maximum(other, depth), np.minimum(other, depth)
+        ordered.append(depth)
+    median = ordered[0].copy()
+    for place in range(1, (len(ordered) + 1) // 2):
+        np.copyto(median, ordered[place], where=ordered[2 * place] > 0)
+    return median
 
 
 def _stands_still(depths: np.ndarray, moved: np.ndarray, floors: list[np.ndarray | None]) -> bool:
@@ -119,7 +153,7 @@ def _stands_still(depths: np.ndarray, moved: np.ndarray, floors: list[np.ndarray
     return bool(((moved & known).sum((1, 2)) < 0.25 * depths[0].size).all())
 
 
-def _sightings(sample: int, pieces: Pieces, on_floor: bool, moved: np.ndarray | None, sigma: float) -> list[Sighting]:
+def _candidates(sample: int, pieces: Pieces, on_floor: bool, moved: np.ndarray | None, sigma: float) -> list[Sighting]:
     """Everything in one frame that could be a person, scored by how well it fills the part."""
     found: list[Sighting] = []
     rows, columns = pieces.labels.shape
@@ -129,7 +163,7 @@ def _sightings(sample: int, pieces: Pieces, on_floor: bool, moved: np.ndarray | 
         points = pieces.samples[pieces.owner == trunk]
         if is_flat(points, sigma):
             continue
-        figure = assemble(pieces, trunk, least_pixels(sigma))
+        figure = assemble(pieces, trunk, 4, DROPOUT_GAP)
         left, _, right, bottom = figure.box
         hangs = on_floor and figure.low[1] > 0.9 and bottom < rows - 2
         if hangs or not SHORTEST < figure.height < TALLEST:
