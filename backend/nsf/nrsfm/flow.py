@@ -1,0 +1,134 @@
+"""Dense tracks from a video, by OpenCV's optical flow against the reference frame."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from nsf.errors import NsfError
+from nsf.nrsfm.tracks import MOST_POSITIONS, Tracks
+from nsf.nrsfm.video import Box, Video, object_region
+from nsf.progress import SILENT, Progress
+
+_SIDE, _FRAME_SIDE = 400, 1920  # The most pixels across the object and across the frame while tracking.
+_MARGIN = 24
+_POINTS = 10_000
+_MATCH = 0.6  # The correlation with the reference below which a point counts as hidden.
+_LEAST_SEEN = 0.6  # Points seen in a smaller share of the frames are left out.
+
+
+def track_video(
+    path: Path,
+    box: Box | None = None,
+    mask: str | Path | np.ndarray | None = None,
+    frames: range | None = None,
+    reference: int | None = None,
+    progress: Progress = SILENT,
+) -> Tracks:
+    """Follow a grid of points from the `reference` frame to both ends. Blank and motionless ones are left out."""
+    video = Video(path, frames)
+    reference = video.frames[0] if reference is None else reference
+    if reference not in video.frames:
+        raise NsfError(f"{path}: has no frame {reference} in the chosen range. Choose another reference frame.")
+    place = video.frames.index(reference)
+    image = next(islice(video, place, None), None)
+    if image is None:
+        raise NsfError(f"{path}: frame {reference} cannot be decoded. Check that the video is whole.")
+    region = object_region(image.shape, box, mask, str(path))
+    follower = _Follower(image, region, min(_POINTS, MOST_POSITIONS // len(video.frames)))
+
+    greys = (follower.prepared(frame) for frame in video)
+    earlier = list(islice(greys, place))
+    steps: list[tuple[np.ndarray, np.ndarray]] = []
+    for sequence in (reversed(earlier), greys):
+        steps.reverse()
+        for step in follower.follow(sequence):
+            steps.append(step)
+            progress(len(steps) / len(video.frames))
+    positions, seen = (np.stack(part) for part in zip(*steps, strict=True))
+
+    kept = seen.mean(0) >= _LEAST_SEEN
+    travel = np.quantile(np.linalg.norm(positions - positions[place], axis=2), 0.9, axis=0)
+    moving = kept & (travel > 0.5 / follower.zoom.min())
+    if moving.sum() > 0.05 * kept.sum():  # What stands still beside a moving object is its background.
+        kept = moving
+    if kept.sum() < 50:
+        raise NsfError(
+            f"{path}: too few points could be followed ({kept.sum()}). "
+            "Choose a larger region with visible texture, or frames in which it stays in view."
+        )
+    return Tracks(positions[:, kept], seen[:, kept], image[..., ::-1].copy(), place, fps=video.fps, name=str(path))
+
+
+class _Follower:
+    """Keeps, for every pixel around the object in the reference frame, its shift to the current frame."""
+
+    def __init__(self, image: np.ndarray, region: np.ndarray, points: int) -> None:
+        zoom = min(1, _SIDE / max(cv2.boundingRect(region.view(np.uint8))[2:]), _FRAME_SIDE / max(region.shape))
+        self._size = tuple(max(1, round(side * zoom)) for side in region.shape[::-1])
+        self.zoom = np.divide(self._size, region.shape[::-1]).astype(np.float32)
+        small = cv2.resize(region.view(np.uint8), self._size, interpolation=cv2.INTER_NEAREST_EXACT)
+        left, top, width, height = cv2.boundingRect(small)
+        rows, columns = np.mgrid[-_MARGIN : height + _MARGIN, -_MARGIN : width + _MARGIN]
+        self._own = np.dstack([columns, rows]).astype(np.float32) + _MARGIN
+        self._pixels = np.dstack([columns + left, rows + top]).astype(np.float32)
+        self._template = _sample(self.prepared(image), self._pixels)
+        inside = np.pad(small[top : top + height, left : left + width], _MARGIN) > 0
+        self._inside = inside & (_covariance(self._template, self._template) > 1)
+        spacing = max(1, int(np.ceil(np.sqrt(self._inside.sum() / points))))
+        self._chosen = self._inside & (rows % spacing == 0) & (columns % spacing == 0)
+        self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+        self._flow.setFinestScale(0)
+
+    def prepared(self, image: np.ndarray) -> np.ndarray:
+        return cv2.resize(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), self._size, interpolation=cv2.INTER_AREA)
+
+    def follow(self, greys: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The points' positions (P, 2) and visibility (P,) in each of the frames that lead away from the reference.
+
+        A frame is warped back by the shift so far, so the flow only ever has a small, undistorted step to find: first
+        from the frame before, which looks most alike, then from the reference, which removes the drift.
+        """
+        shift, before = np.zeros_like(self._pixels), self._template
+        for grey in greys:
+            for target in (before, self._template):
+                step = self._flow.calc(target, _sample(grey, self._pixels + shift), None)  # type: ignore[call-overload]
+                moved = step + _sample(shift, self._own + step)
+                seen = self._matches(target, grey, moved)
+                shift = shift + _extended(moved - shift, seen)
+            shift = np.where(seen[..., None], shift, _extended(shift, seen))
+            before = _sample(grey, self._pixels + shift)
+            yield ((self._pixels + shift)[self._chosen] + 0.5) / self.zoom - 0.5, seen[self._chosen]
+
+    def _matches(self, target: np.ndarray, grey: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        places = self._pixels + shift
+        warped, (x, y) = _sample(grey, places), cv2.split(places)
+        scatter = np.sqrt(np.abs(_covariance(target, target) * _covariance(warped, warped)))
+        in_frame = (x > -0.5) & (y > -0.5) & (x < self._size[0] - 0.5) & (y < self._size[1] - 0.5)
+        return self._inside & in_frame & (_covariance(target, warped) > _MATCH * scatter)
+
+
+def _sample(image: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return cv2.remap(image, *cv2.split(places), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+
+
+def _covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Over the window around each pixel."""
+    a, b = a.astype(np.float32), b.astype(np.float32)
+    product, mean_a, mean_b = (cv2.blur(part, (11, 11)) for part in (a * b, a, b))
+    return product - mean_a * mean_b
+
+
+def _extended(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """`values` (H, W, 2) where `known`, and a smooth continuation elsewhere."""
+    if not known.any():
+        return values * 0
+    levels = [np.dstack([values * known[..., None], known]).astype(np.float32)]
+    while max(levels[-1].shape[:2]) > 1:
+        levels.append(cv2.pyrDown(levels[-1]))
+    filled = levels.pop()
+    for level in reversed(levels):
+        filled = level + 0.02 * cv2.resize(filled, level.shape[1::-1])
+    return np.where(known[..., None], values, filled[..., :2] / np.maximum(filled[..., 2:], 1e-30))

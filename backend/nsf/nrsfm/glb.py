@@ -1,0 +1,35 @@
+"""A `DeformingMesh` as an animated GLB: morph targets, and a camera that circles the object as the real one did."""
+
+from pathlib import Path
+
+import numpy as np
+
+from nsf.errors import NsfError
+from nsf.export.gltf import Morphs, View, write_glb
+from nsf.export.surface import Surface
+from nsf.nrsfm.model import DeformingMesh
+
+_Y_UP = np.array([1, -1, -1], np.float32)
+
+
+def save_glb(mesh: DeformingMesh, path: str | Path) -> None:
+    """The object is scaled to 1 m at its longest, since tracks have no real size."""
+    if not len(mesh.faces):
+        raise NsfError(f"{path}: the points lie on a line in the reference frame. Choose another, or write .npz.")
+    unit = 1 / float(np.ptp(mesh.mean, axis=0).max())
+    if mesh.texture is None:
+        middle, (width, height) = mesh.centres.mean(0), np.ptp(mesh.centres, axis=0) + 1.5 * mesh.scales.max() / unit
+    else:
+        height, width = mesh.texture.shape[:2]
+        middle = np.array([width - 1, height - 1]) / 2
+    rotations = mesh.rotations.swapaxes(1, 2) * np.outer(_Y_UP, _Y_UP)
+    aside = (middle - mesh.centres) / mesh.scales[:, None] * unit
+    positions = (rotations @ np.column_stack([aside * _Y_UP[:2], np.full(len(aside), 3.0)])[..., None])[..., 0]
+    write_glb(
+        path,
+        Surface(mesh.mean * (_Y_UP * unit), mesh.faces, mesh.uv, mesh.texture),
+        morphs=Morphs(mesh.keys * (_Y_UP * unit), mesh.weights),
+        camera=View(rotations, positions, width / height, height * unit, orthographic=True),
+        fps=mesh.fps,
+        name=Path(path).stem,
+    )

@@ -1,0 +1,89 @@
+"""Three ways from tracks to shapes and cameras. Each gives a `DeformingMesh` that has no faces yet."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nsf.nrsfm.cameras import nonrigid_cameras, rigid_cameras, rigid_shape
+from nsf.nrsfm.edges import neighbour_edges, stretch
+from nsf.nrsfm.model import Decoder, DeformingMesh
+from nsf.nrsfm.settings import PaperSettings
+from nsf.nrsfm.solver import solve
+from nsf.nrsfm.subspace import Subspace
+from nsf.nrsfm.surface import triangulate
+from nsf.progress import Progress
+
+MOST_KEYS = 48
+_DROPPED = 5e-4  # Keys that together move the shape by less than this share of its size are left out.
+_STEADY = 0.04  # A scale that varies by less than this is part of the deformation, not of the camera.
+
+
+def rigid_mesh(subspace: Subspace) -> DeformingMesh:
+    """One shape for all frames: the baseline."""
+    rotations = rigid_cameras(subspace.views)
+    shapes = np.tile(rigid_shape(subspace.views, rotations), (len(rotations), 1, 1))
+    return keyed(subspace, shapes, rotations, np.ones(len(rotations)))
+
+
+def paper_mesh(
+    rigid: DeformingMesh,
+    subspace: Subspace,
+    positions: np.ndarray,
+    reference: int,
+    settings: PaperSettings | None,
+    fixed_camera: bool,
+    device: str,
+    progress: Progress,
+) -> DeformingMesh:
+    """The published network, started from the `rigid` solution in the reference camera's axes."""
+    from nsf.device import choose_device  # torch takes seconds to load, and only this preset needs it.
+    from nsf.nrsfm.paper import train
+
+    settings, count = settings or PaperSettings(), len(rigid.mean)
+    some = np.sort(np.random.default_rng(0).permutation(count)[: settings.points])
+    tracks = (positions[:, some] - subspace.centres[:, None]).swapaxes(1, 2)
+    rotations = np.tile(np.eye(3), (len(tracks), 1, 1)) if fixed_camera else rigid.rotations
+    faces, where = triangulate(tracks[reference].T), choose_device(device)
+    trained = train(tracks, rigid.mean[some].T, rotations, faces, settings, fixed_camera, where, progress)
+    keys = trained.keys
+    if len(some) < count:
+        keys = (keys @ np.linalg.pinv(subspace.patterns[:, some])).astype(np.float32) @ subspace.patterns
+    keys = keys.swapaxes(1, 2)
+
+    # Centre the last hidden layer and scale it to within -1 to 1, as shape keys expect. The shapes stay the same.
+    weights = trained.decoder(trained.codes)
+    middle = weights.mean(0)
+    reach = np.abs(weights - middle).max(0).clip(1e-9)
+    matrices, biases = trained.decoder.matrices, trained.decoder.biases
+    return replace(
+        rigid,
+        mean=(rigid.mean + keys[-1] + np.tensordot(middle, keys[:-1], 1)).astype(np.float32),
+        keys=(keys[:-1] * reach[:, None, None]).astype(np.float32, order="C"),
+        codes=trained.codes,
+        rotations=trained.rotations,
+        decoder=Decoder((*matrices[:-1], matrices[-1] / reach[:, None]), (*biases[:-1], (biases[-1] - middle) / reach)),
+    )
+
+
+def default_shapes(subspace: Subspace, progress: Progress) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Shapes (T, 3, R), rotations (T, 3, 3) and scales (T,)."""
+    rotations, scales = nonrigid_cameras(subspace.views)
+    edges = neighbour_edges(subspace)
+    solution = solve(subspace.views / scales[:, None, None], rotations, subspace.noise, edges, progress)
+    shapes = solution.shapes * scales[:, None, None]
+    scales = stretch(shapes, edges)[0]
+    if np.log(scales).std() < _STEADY:
+        scales = np.ones(len(scales))
+    return shapes / scales[:, None, None], solution.rotations, scales
+
+
+def keyed(subspace: Subspace, shapes: np.ndarray, rotations: np.ndarray, scales: np.ndarray) -> DeformingMesh:
+    """The mesh whose keys are the principal components of `shapes` (T, 3, R)."""
+    mean = shapes.mean(0)
+    left, sizes, right = np.linalg.svd((shapes - mean).reshape(len(shapes), -1), full_matrices=False)
+    remaining = np.sqrt(np.cumsum(sizes[::-1] ** 2)[::-1])
+    count = np.clip((remaining > _DROPPED * np.linalg.norm(shapes)).sum(), 1, MOST_KEYS)
+    reach = np.abs(left[:, :count]).max(0)
+    keys = (right[:count] * (sizes[:count] * reach)[:, None]).reshape(count, 3, -1)
+    mean, keys = (subspace.points(part) for part in (mean, keys))
+    return DeformingMesh(mean, keys, left[:, :count] / reach, rotations, scales, subspace.centres, np.empty((0, 3)))

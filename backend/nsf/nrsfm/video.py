@@ -1,0 +1,117 @@
+"""The frames of a video or of a folder of images, and the region of one that holds the object."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from nsf.errors import NsfError
+from nsf.nrsfm.tracks import DEFAULT_FPS, MOST_FRAMES
+
+Box = tuple[float, float, float, float]
+"""Left, top, width and height in pixels, from the image's top left corner."""
+
+MOST_PIXELS = 8192 * 8192
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
+
+
+class Video:
+    """Reads `frames` (numbered from 0; all by default) one at a time, as BGR."""
+
+    def __init__(self, path: Path, frames: range | None = None) -> None:
+        self.path, self.fps, self._images = path, DEFAULT_FPS, []
+        if path.is_dir():
+            self._images = sorted((file for file in path.iterdir() if _is_image(file)), key=_counting_order)
+            count = len(self._images)
+        else:
+            capture = self._open()
+            count, fps = int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), capture.get(cv2.CAP_PROP_FPS)
+            capture.release()
+            self.fps = fps if 0 < fps < 1000 else DEFAULT_FPS
+        if count == 0 and path.is_dir():
+            raise NsfError(f"{path}: holds no images. Give a folder of numbered frames, or a video.")
+        frames = range(MOST_FRAMES + 1) if frames is None else frames
+        # Some containers state no length. They are read until they end or reach the limit.
+        self.frames = range(frames.start, min(frames.stop, count if count > 0 else MOST_FRAMES), frames.step)
+        if not self.frames or frames.start < 0 or frames.step < 0:
+            raise NsfError(f"{path}: has frames 0 to {count - 1}. Choose a range of them.")
+        if len(self.frames) > MOST_FRAMES:
+            raise NsfError(f"{path}: is past the limit of {MOST_FRAMES:,} frames. Choose a range of frames.")
+        self.fps /= frames.step
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        size = None
+        for frame, image in zip(self.frames, self._decoded(), strict=False):
+            size = size or image.shape[:2]
+            if image.shape[:2] != size:
+                raise NsfError(f"{self.path}: frame {frame} differs in size from the first. Give frames of one size.")
+            if size[0] * size[1] > MOST_PIXELS:
+                raise NsfError(f"{self.path}: is past the limit of {MOST_PIXELS:,} pixels a frame. Scale it down.")
+            yield image
+
+    def _decoded(self) -> Iterator[np.ndarray]:
+        if self._images:
+            yield from (read_image(self._images[frame]) for frame in self.frames)
+            return
+        capture = self._open()
+        try:
+            for frame in range(self.frames.stop):
+                if not capture.grab():
+                    return
+                if frame in self.frames and (image := capture.retrieve()[1]) is not None:
+                    yield image
+        finally:
+            capture.release()
+
+    def _open(self) -> cv2.VideoCapture:
+        self.path.open("rb").close()
+        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # FFmpeg would print its own lines about a bad file.
+        capture = cv2.VideoCapture(str(self.path.resolve()), cv2.CAP_FFMPEG)
+        if not capture.isOpened():
+            raise NsfError(
+                f"{self.path}: is damaged, or not a video. Give a video, a folder of images or a file of tracks."
+            )
+        return capture
+
+
+def read_image(path: Path, mode: int = cv2.IMREAD_COLOR) -> np.ndarray:
+    try:
+        image = cv2.imdecode(np.fromfile(path, np.uint8), mode)
+    except cv2.error:
+        image = None
+    if image is None:
+        raise NsfError(f"{path}: is damaged, or not an image. Replace or remove it.")
+    return image
+
+
+def object_region(
+    size: tuple[int, ...], box: Box | None, mask: str | Path | np.ndarray | None, name: str
+) -> np.ndarray:
+    """(H, W) flags: inside both the `box` and the `mask`, of those that are given."""
+    height, width = size[:2]
+    region = np.ones((height, width), bool)
+    if box is not None:
+        left, top, across, down = box
+        x, y = np.arange(width) + 0.5, np.arange(height)[:, None] + 0.5
+        region &= (x > left) & (x < left + across) & (y > top) & (y < top + down)
+    if mask is not None:
+        values = mask if isinstance(mask, np.ndarray) else read_image(Path(mask), cv2.IMREAD_UNCHANGED)
+        if values.ndim == 3:  # A cut-out's alpha says where the object is; otherwise the brightness does.
+            values = values[..., 3] if values.shape[2] == 4 and np.ptp(values[..., 3]) else values[..., :3].max(2)
+        if values.shape != region.shape:
+            raise NsfError(f"{name}: the mask is not {width} x {height} pixels like the frames. Give one that is.")
+        region &= values > values.max() / 2
+    if not region.any():
+        raise NsfError(f"{name}: the box or mask covers none of the {width} x {height} frame. Put it on the object.")
+    return region
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in _IMAGE_SUFFIXES and not path.name.startswith(".")
+
+
+def _counting_order(path: Path) -> list[str | int]:
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path.name.lower()))]
