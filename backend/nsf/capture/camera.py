@@ -1,10 +1,12 @@
 """The pinhole camera. Its frame is x right, y down, z forward, in metres; pixel centres are whole numbers."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -16,8 +18,10 @@ class Camera:
     cx: float
     cy: float
 
-    def project(self, points: Tensor) -> Tensor:
+    def project(self, points: "Tensor") -> "Tensor":
         """Points (..., 3) as (x in pixels, y in pixels, depth)."""
+        import torch  # Here, so that a recording opens or is refused without the seconds that torch takes to load.
+
         x, y, z = points.unbind(-1)
         inverse = 1 / z.clamp(min=1e-6)
         return torch.stack([x * inverse * self.fx + self.cx, y * inverse * self.fy + self.cy, z], -1)

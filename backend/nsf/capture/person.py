@@ -12,7 +12,7 @@ import numpy as np
 from nsf.capture.figures import Figure, assemble, trunks
 from nsf.capture.floor import find_floor, heights
 from nsf.capture.pieces import CLEARANCE, Pieces, cut, flying_pixels
-from nsf.capture.recording import Capture, Frame
+from nsf.capture.recording import Capture, Frame, spread
 from nsf.capture.survey import Scene, foreground, survey
 from nsf.capture.view import EMPTY_RAY, View
 from nsf.errors import NsfError
@@ -81,12 +81,6 @@ def survey_capture(capture: Capture, indices: Sequence[int]) -> tuple[Scene, lis
                 f"Give the right scale, perhaps --depth-scale {capture.depth_scale / factor:g}."
             )
     raise _nobody(capture)
-
-
-def spread(indices: Sequence[int], count: int) -> list[int]:
-    """At most `count` of `indices`, evenly spaced."""
-    count = min(count, len(indices))
-    return [indices[(2 * place + 1) * len(indices) // (2 * count)] for place in range(count)]
 
 
 def _nobody(capture: Capture) -> NsfError:

@@ -1,30 +1,86 @@
-"""Opens a recording."""
+"""Opens a recording of any kind, which is recognised by its content."""
 
-import json
+import math
 from pathlib import Path
 
-import cv2
-import numpy as np
-
-from nsf.capture.camera import Camera
+from nsf.capture.formats.clouds import CLOUD_SUFFIXES, open_clouds
+from nsf.capture.formats.common import Hints, visible
+from nsf.capture.formats.depth_images import DEPTH_SUFFIXES
+from nsf.capture.formats.folder import open_folder
+from nsf.capture.formats.kinect import open_kinect
+from nsf.capture.formats.layout import PICTURE_SUFFIXES, find_layout, role_of
+from nsf.capture.formats.realsense import open_realsense
+from nsf.capture.formats.record3d import open_record3d
+from nsf.capture.intrinsics import find_intrinsics
 from nsf.capture.recording import Capture, Frame
+from nsf.capture.upright import SIDES, find_turn, turned
 from nsf.errors import NsfError
 
 __all__ = ["Capture", "Frame", "open_capture"]
 
+READERS = {
+    b"\x1a\x45\xdf\xa3": open_kinect,
+    b"PK\x03\x04": open_record3d,
+    b"#ROSBAG": open_realsense,
+    b"SQLite format 3": open_realsense,
+}
+RECORDING_SUFFIXES = (".mkv", ".r3d", ".bag", ".db3")
+KINDS = "a folder of depth images or point clouds, a Kinect .mkv, a RealSense .bag or .db3, or a Record3D .r3d"
 
-def open_capture(path: Path | str, *, intrinsics: str | None = None, depth_scale: float | None = None) -> Capture:
+
+def open_capture(
+    path: Path | str, *, intrinsics: Path | str | None = None, depth_scale: float | None = None, head: str = "auto"
+) -> Capture:
+    """`path` is a recording, a folder, or any frame in a folder.
+
+    `intrinsics` is a file, a sensor's name or "fx,fy,cx,cy". `depth_scale` is depth values per metre. `head` is the
+    side of the images that the head is at. Each overrides what the recording says or shows.
+    """
     path = Path(path)
-    depths, colors = sorted(path.glob("depth/*.png")), sorted(path.glob("color/*"))
-    if not depths:
-        raise NsfError(f"{path}: holds no depth frames. Give a folder with depth/*.png in it.")
-    stated = json.loads(Path(intrinsics or path / "intrinsics.json").read_bytes())
-    fx, _, _, _, fy, _, cx, cy, _ = stated["intrinsic_matrix"]
-    scale = depth_scale or 1000.0
+    if depth_scale is not None and not (math.isfinite(depth_scale) and 1e-6 < depth_scale < 1e9):
+        raise NsfError(
+            f"{path}: {depth_scale:g} is no depth scale. Give values per metre, such as 1000 for millimetres."
+        )
+    if head not in ("auto", *SIDES):
+        raise NsfError(f"{path}: {head!r} is no side of an image. Give auto, {', '.join(SIDES)}.")
+    if not path.exists():
+        raise NsfError(f"{path}: does not exist. Give {KINDS}.")
+    hints = Hints(str(intrinsics) if intrinsics else None, depth_scale)
+    capture = _open_folder(path, hints) if path.is_dir() else _open_file(path, hints)
+    return turned(capture, find_turn(capture) if head == "auto" else SIDES.index(head))
 
-    def read(index: int) -> Frame:
-        depth = np.asarray(cv2.imread(str(depths[index]), cv2.IMREAD_UNCHANGED)) / np.float32(scale)
-        return Frame(depth, lambda: np.asarray(cv2.imread(str(colors[index])))[..., ::-1].copy() if colors else None)
 
-    camera = Camera(stated["width"], stated["height"], fx, fy, cx, cy)
-    return Capture(path, "image folder", camera, len(depths), read, has_color=bool(colors), depth_scale=scale)
+def _open_file(path: Path, hints: Hints) -> Capture:
+    start = b""
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(16)
+    for signature, reader in READERS.items():
+        if start.startswith(signature):
+            return reader(path, hints)
+    in_folder = path.suffix.lower() in (*DEPTH_SUFFIXES, *PICTURE_SUFFIXES, *CLOUD_SUFFIXES, ".json", ".csv", ".txt")
+    if start and (in_folder or path.name == "rgb.mp4"):
+        return _open_folder(path.parent, hints)
+    raise NsfError(f"{path}: is {'not a depth recording' if start else 'empty'}. Give {KINDS}.")
+
+
+def _open_folder(folder: Path, hints: Hints) -> Capture:
+    entries, name = visible(folder), folder.absolute().name
+    if (folder / "metadata").is_file() and (folder / "rgbd").is_dir():
+        return open_record3d(folder, hints)
+    # One of a capture's own folders was chosen, and the intrinsics and the rest are beside it.
+    parent = folder.absolute().parent
+    if role_of(name) and (layout := find_layout(parent)):
+        parts = (layout.depth, layout.color, layout.mask, layout.confidence)
+        if any(part and part[0].parent == folder.absolute() for part in parts) and not find_intrinsics(folder):
+            return open_folder(parent, layout, hints)
+    clouds = [path for path in entries if path.suffix.lower() in CLOUD_SUFFIXES]
+    layout = find_layout(folder)
+    if layout and (len(layout.depth) > len(clouds) or any(role_of(path.name) == "depth" for path in entries)):
+        return open_folder(folder, layout, hints)
+    if clouds:
+        return open_clouds(folder, clouds, hints)
+    inside = [path for path in entries if path.suffix.lower() in RECORDING_SUFFIXES or path.is_dir()]
+    if len(inside) == 1 and not role_of(inside[0].name) and not inside[0].is_symlink():
+        return _open_folder(inside[0], hints) if inside[0].is_dir() else _open_file(inside[0], hints)
+    raise NsfError(f"{folder}: holds no depth frames. Give {KINDS}.")

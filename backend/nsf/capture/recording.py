@@ -1,6 +1,6 @@
 """A recording in any format, as the rest of the library sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -49,3 +49,9 @@ class Capture:
 
     def frame(self, index: int) -> Frame:
         return self.read(range(self.count)[index])
+
+
+def spread(indices: Sequence[int], count: int) -> list[int]:
+    """At most `count` of `indices`, evenly spaced."""
+    count = min(count, len(indices))
+    return [indices[(2 * place + 1) * len(indices) // (2 * count)] for place in range(count)]

@@ -1,26 +1,60 @@
 """Commands and options for recordings."""
 
 import argparse
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nsf.cli.common import Commands
+from nsf.cli.common import Commands, add_command
+from nsf.errors import NsfError
 
 if TYPE_CHECKING:
     from nsf.capture.recording import Capture
 
 
 def add_commands(commands: Commands) -> None:
-    pass
+    parser = add_command(commands, "inspect", inspect)
+    parser.add_argument("capture", type=Path, metavar="CAPTURE", help="a recording, or a folder of frames")
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="sheet.png", help="the contact sheet (default: in the temporary folder)"
+    )
+    add_capture_options(parser)
+
+
+def inspect(options: argparse.Namespace) -> None:
+    """Show what is understood of a recording, and what would spoil a fit."""
+    import tempfile
+
+    from nsf.capture.inspection import inspect_capture
+    from nsf.files import check_writable
+
+    if options.output:
+        check_writable(options.output)
+    found = inspect_capture(_open(options, options.capture))
+    sheet = options.output or Path(tempfile.mkdtemp(prefix="nsf-")) / "sheet.png"
+    found.save_sheet(sheet)
+    print(*found.lines(), f"{'Pictures:':<11}{sheet}", sep="\n")
+    if found.problem:
+        raise NsfError(found.problem)
 
 
 def add_capture_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("when the recording does not say")
     group.add_argument("--intrinsics", metavar="CAMERA", help="a file, a sensor's name, or fx,fy,cx,cy in pixels")
     group.add_argument("--depth-scale", type=float, metavar="N", help="depth values per metre: 1000 for millimetres")
+    sides = ("auto", "top", "right", "bottom", "left")
+    group.add_argument("--head", choices=sides, default="auto", help="the side of the images that the head is at")
 
 
 def open_from_options(options: argparse.Namespace, path: Path) -> "Capture":
+    """Also tells the user what had to be assumed."""
+    capture = _open(options, path)
+    for note in capture.notes:
+        print(f"nsf: {note}", file=sys.stderr)
+    return capture
+
+
+def _open(options: argparse.Namespace, path: Path) -> "Capture":
     from nsf.capture.reading import open_capture
 
-    return open_capture(path, intrinsics=options.intrinsics, depth_scale=options.depth_scale)
+    return open_capture(path, intrinsics=options.intrinsics, depth_scale=options.depth_scale, head=options.head)

@@ -1,0 +1,140 @@
+"""Sequences of PLY or PCD point clouds in the camera's frame, drawn back into the depth images that they came from."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from nsf.capture.camera import Camera
+from nsf.capture.formats.common import (
+    MOST_POINTS,
+    Hints,
+    check_count,
+    check_size,
+    guess_scale,
+    in_order,
+    parsing,
+    require,
+)
+from nsf.capture.intrinsics import find_intrinsics, given_intrinsics, read_intrinsics
+from nsf.capture.recording import DEFAULT_FPS, Capture, Frame, spread
+from nsf.errors import NsfError
+
+CLOUD_SUFFIXES = (".ply", ".pcd")
+WIDEST_RAY = 2.0  # Tangent of the angle from the camera's axis.
+HALF_TURN = np.array([1, -1, -1], np.float32)  # Viewers export with y up and z backwards.
+
+
+def open_clouds(path: Path, files: list[Path], hints: Hints) -> Capture:
+    check_count(path, len(files))
+    files = in_order(files)
+    samples = [read_cloud(files[index]) for index in spread(range(len(files)), 3)]
+    points = np.concatenate([sample for sample, _ in samples])
+    if len(points) < 100:
+        raise NsfError(f"{path}: its clouds are empty. Export them again.")
+    turn = HALF_TURN if np.median(points[:, 2]) < 0 else np.ones(3, np.float32)
+    rays = _rays(points * turn)
+    if len(rays) < 0.98 * len(points):
+        raise NsfError(f"{path}: its points are not all in front of the origin. Export them in the camera's frame.")
+    scale = hints.depth_scale or guess_scale(np.abs(points[:, 2]))
+    source = hints.intrinsics or find_intrinsics(path)
+    notes: tuple[str, ...] = ()
+    if source:
+        stated = read_intrinsics(source) if isinstance(source, Path) else given_intrinsics(source, (640, 480))
+        camera, fps = stated.lens.camera, stated.fps
+        size = (camera.width, camera.height) if camera.width else (round(2 * camera.cx + 1), round(2 * camera.cy + 1))
+        check_size(stated.source, *size)
+        camera = stated.for_images(size).camera
+    else:
+        camera, fps = _recover_camera(rays, _rays(max((sample for sample, _ in samples), key=len) * turn)), None
+        check_size(path, camera.width, camera.height)
+        notes = ("No intrinsics were given, so the camera was worked out from the points.",)
+
+    def read(index: int) -> Frame:
+        cloud, colors = read_cloud(files[index])
+        return _draw(cloud * (turn / np.float32(scale)), colors, camera)
+
+    has_color = samples[0][1] is not None
+    return Capture(
+        path, "point clouds", camera, len(files), read, fps or DEFAULT_FPS, has_color, scale, np.diag(turn), notes
+    )
+
+
+def read_cloud(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+    """The measured points (N, 3), and their RGB colours if they have any."""
+    with parsing(path, "a point cloud", "Replace or delete it"):
+        with path.open("rb") as file:
+            header = file.read(4096)
+        counts = [int(count) for count in re.findall(rb"(?:element \w+|POINTS) +([0-9]+)", header)]
+        if not counts:
+            raise ValueError("it has no PLY or PCD header")
+        if max(counts) > MOST_POINTS:
+            raise NsfError(f"{path}: has more than {MOST_POINTS:,} points, which is the limit. Thin the clouds out.")
+        if header.startswith(b"ply"):
+            triangles = {"face": {"vertex_indices": 3}}  # Lets a viewer's mesh be skipped and not parsed.
+            table = require("plyfile", "recordings", path).PlyData.read(path, known_list_len=triangles)["vertex"].data
+        else:
+            table = np.atleast_1d(require("pypcd4", "recordings", path).PointCloud.from_path(path).pc_data)
+            if len(table) != counts[0]:
+                raise ValueError("it ends early")
+        points = np.stack([table[axis] for axis in "xyz"], 1).astype(np.float32)
+        measured = np.isfinite(points).all(1) & (points[:, 2] != 0)
+        colors = _colors(table)
+    return points[measured], None if colors is None else colors[measured]
+
+
+def _colors(table: np.ndarray) -> np.ndarray | None:
+    names = table.dtype.names or ()
+    if "red" in names:
+        channels = np.stack([table[name] for name in ("red", "green", "blue")], 1)
+        return (channels * 255 if channels.dtype.kind == "f" and channels.max() <= 1 else channels).astype(np.uint8)
+    packed = next((table[name] for name in ("rgb", "rgba") if name in names), None)
+    return None if packed is None else np.ascontiguousarray(packed).view(np.uint8).reshape(-1, 4)[:, 2::-1]
+
+
+def _rays(points: np.ndarray) -> np.ndarray:
+    """x / z and y / z of the points that a camera could have seen."""
+    seen = points[np.abs(points[:, :2]).max(1) < WIDEST_RAY * points[:, 2]].astype(float)
+    return seen[:, :2] / seen[:, 2:]
+
+
+def _recover_camera(rays: np.ndarray, of_one_frame: np.ndarray) -> Camera:
+    """The camera on whose pixels the rays fall, or else one with pixels just too large to leave gaps between them."""
+    spacing = np.median(cKDTree(of_one_frame).query(of_one_frame[:: 1 + len(of_one_frame) // 2000], 3)[0][:, 2])
+    rough = 1 / max(float(spacing), 1e-4)
+    (fx, cx), (fy, cy) = (_lattice(axis[:: 1 + len(axis) // 5000], rough) for axis in rays.T)
+    # Wider than the samples, for a person who moves out of them in other frames.
+    x, y = np.ceil(np.maximum(1.1 * np.abs(rays).max(0), 0.6) * (fx, fy)).astype(int).tolist()
+    return Camera(2 * x + 1, 2 * y + 1, fx, fy, x + cx, y + cy)
+
+
+def _lattice(values: np.ndarray, rough: float) -> tuple[float, float]:
+    """The focal length near `rough` and the offset that make `values * focal + offset` whole numbers."""
+    focals = np.arange(0.85 * rough, 1.15 * rough, 0.25 / max(np.ptp(values), 0.1))
+    waves = np.array([np.exp(2j * np.pi * focal * values).mean() for focal in focals])
+    best = np.abs(waves).argmax()
+    if abs(waves[best]) < 0.6:
+        return rough / 1.15, 0.0
+    pixels = np.round(values * focals[best] - np.angle(waves[best]) / (2 * np.pi))
+    focal, offset = np.polyfit(values, pixels, 1)
+    return float(focal), float(offset)
+
+
+def _draw(points: np.ndarray, colors: np.ndarray | None, camera: Camera) -> Frame:
+    x, y, z = points.T
+    columns, rows = np.rint(x / z * camera.fx + camera.cx), np.rint(y / z * camera.fy + camera.cy)
+    seen = np.flatnonzero((z > 0) & (columns >= 0) & (columns < camera.width) & (rows >= 0) & (rows < camera.height))
+    pixels = rows[seen].astype(int), columns[seen].astype(int)
+    depth = np.full((camera.height, camera.width), np.inf, np.float32)
+    np.minimum.at(depth, pixels, z[seen])
+    depth[np.isinf(depth)] = 0
+
+    def paint() -> np.ndarray | None:
+        if colors is None:
+            return None
+        image, front = np.zeros((*depth.shape, 3), np.uint8), depth[pixels] == z[seen]
+        image[pixels[0][front], pixels[1][front]] = colors[seen[front]]
+        return image
+
+    return Frame(depth, paint)

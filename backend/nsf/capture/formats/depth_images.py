@@ -1,0 +1,61 @@
+"""One depth image from a file, in the units in which it is stored."""
+
+from pathlib import Path
+
+import numpy as np
+import tifffile
+
+from nsf.capture.formats.common import LONGEST_DEPTH_SIDE, check_size, open_image, parsing, require
+from nsf.errors import NsfError
+
+DEPTH_SUFFIXES = (".png", ".tif", ".tiff", ".exr", ".npy", ".pgm")
+
+
+def read_depth(path: Path) -> np.ndarray:
+    with parsing(path, "a depth image", "Replace or delete it"):
+        with path.open("rb") as file:
+            start = file.read(4)
+        read = {b"\x93NUM": _read_npy, b"v/1\x01": _read_exr, b"II*\0": _read_tiff, b"MM\0*": _read_tiff}.get(start)
+        depth = read(path) if read else _read_picture(path)
+    if depth.itemsize == 1:
+        raise NsfError(
+            f"{path}: is 8-bit or in colour, so it is a picture of depth and not depth. "
+            "Export the raw depth, as 16-bit greyscale or floating point."
+        )
+    if depth.ndim == 3 and depth.shape[2] <= 4:
+        depth = depth[..., 0]
+    if depth.ndim != 2 or depth.dtype.kind not in "uif":
+        raise NsfError(f"{path}: holds {depth.dtype} of shape {depth.shape}. Save one depth image in each file.")
+    return depth
+
+
+def _read_picture(path: Path) -> np.ndarray:
+    with open_image(path, path, LONGEST_DEPTH_SIDE) as image:
+        return np.asarray(image)
+
+
+def _read_npy(path: Path) -> np.ndarray:
+    stored = np.load(path, mmap_mode="r", allow_pickle=False).squeeze()
+    if stored.ndim == 2:
+        check_size(path, stored.shape[1], stored.shape[0])
+    return stored
+
+
+def _read_tiff(path: Path) -> np.ndarray:
+    with tifffile.TiffFile(path) as file:
+        page = file.pages.first
+        check_size(path, page.imagewidth, page.imagelength)
+        # Pillow has LZW, which tifffile lacks, but no doubles and no colour of more than 8 bits.
+        return page.asarray() if page.bitspersample == 64 or page.samplesperpixel > 1 else _read_picture(path)
+
+
+def _read_exr(path: Path) -> np.ndarray:
+    exr = require("OpenEXR", "recordings", path)
+    with exr.File(str(path), header_only=True) as file:
+        low, high = file.header()["dataWindow"]
+        check_size(path, *(high - low + 1))
+    with exr.File(str(path), separate_channels=True) as file:
+        channels = {name.rpartition(".")[2].upper(): channel.pixels for name, channel in file.channels().items()}
+        return next(
+            (channels[name] for name in ("Z", "DEPTH", "R", "Y", "V") if name in channels), [*channels.values()][0]
+        )

@@ -1,0 +1,155 @@
+"""Folders of depth images: the plain layout, and those of Open3D, TUM and Stray Scanner."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from nsf.capture.formats.common import (
+    LONGEST_COLOR_SIDE,
+    Hints,
+    frame_rate,
+    guess_scale,
+    in_metres,
+    open_image,
+    parsing,
+    read_rgb,
+    read_text,
+)
+from nsf.capture.formats.depth_images import read_depth
+from nsf.capture.formats.layout import Layout, numbers_of, pair_up
+from nsf.capture.formats.video import Track
+from nsf.capture.intrinsics import FORMS, Stated, find_intrinsics, given_intrinsics, read_intrinsics
+from nsf.capture.lens import aligned_color, same_shape
+from nsf.capture.recording import DEFAULT_FPS, Capture, Frame
+from nsf.errors import NsfError
+
+TUM_SCALE = 5000.0
+
+
+@dataclass(frozen=True)
+class _Colors:
+    numbers: np.ndarray
+    size: tuple[int, int]
+    read: Callable[[int], np.ndarray]
+    fps: float | None = None
+
+
+def open_folder(path: Path, layout: Layout, hints: Hints) -> Capture:
+    files, notes = layout.depth, []
+    first = read_depth(files[len(files) // 2])
+    size = first.shape[1], first.shape[0]
+    listed = _listed_times(path / "depth.txt", files)
+    numbers = numbers_of(files) if listed is None else listed
+    colors = _find_colors(path, layout, by_time=listed is not None)
+    if colors and not same_shape(colors.size, size):
+        notes.append(
+            "Colour is left out: at {}x{} it is not the view of the {}x{} depth. "
+            "Export it aligned to the depth.".format(*colors.size, *size)
+        )
+        colors = None
+    stated = _find_camera(path, hints, size, listed is not None, notes)
+    lens = stated.for_images(size, colors.size if colors else None)
+    usual = TUM_SCALE if listed is not None and first.dtype.kind != "f" else guess_scale(first)
+    # A scale in the intrinsics describes the sensor's whole numbers, not floats that were made from them.
+    scale = hints.depth_scale or (stated.depth_scale if usual != 1 else None) or usual
+    partners, guessed = pair_up(numbers, colors.numbers if colors else np.zeros(0))
+    if guessed:
+        notes.append("Colour and depth differ in number of frames, and are taken to span the same time.")
+    if colors and partners.max() < 0:
+        notes.append("Colour is left out: no number or time in its names matches the depth's.")
+    masks, confidences = _by_frame(files, layout.mask), _by_frame(files, layout.confidence)
+
+    def read(index: int) -> Frame:
+        stored = read_depth(files[index])
+        if stored.shape != first.shape:
+            raise NsfError(
+                f"{files[index]}: is {stored.shape[1]}x{stored.shape[0]}, but other frames are {size[0]}x{size[1]}. "
+                "Keep one recording in a folder."
+            )
+        depth = in_metres(stored, scale)
+        if index in confidences:
+            depth *= _read_levels(confidences[index], size) > 0
+        depth, mask = lens.straighten(depth), None
+        if index in masks:
+            levels = _read_levels(masks[index], size)
+            mask = lens.straighten_mask(levels > (levels.max() / 2 if levels.max() > 127 else 0))
+        if not colors or partners[index] < 0:
+            return Frame(depth, mask=mask)
+        return Frame(depth, lambda: aligned_color(colors.read(partners[index]), depth, lens), mask)
+
+    timed = listed is not None or bool((numbers % 1).any())
+    fps = stated.fps or (frame_rate(numbers) if timed else None) or (colors and colors.fps) or DEFAULT_FPS
+    is_stray = (path / "camera_matrix.csv").exists() and (path / "odometry.csv").exists()
+    kind = "Stray Scanner folder" if is_stray else "image folder" if listed is None else "TUM folder"
+    return Capture(
+        path, kind, lens.pinhole, len(files), read, fps, bool(partners.max() >= 0), scale, notes=tuple(notes)
+    )
+
+
+def _find_camera(path: Path, hints: Hints, size: tuple[int, int], is_tum: bool, notes: list[str]) -> Stated:
+    if hints.intrinsics:
+        return given_intrinsics(hints.intrinsics, size)
+    for folder in (path, path / "depth", path / "intrinsic", path / "intrinsics"):
+        if folder.is_dir() and (file := find_intrinsics(folder)):
+            return read_intrinsics(file)
+    if is_tum and size == (640, 480):
+        named = re.search("freiburg([123])", path.name + read_text(path / "depth.txt")[:300])
+        sensor = f"tum-fr{named[1]}" if named else "primesense"
+        notes.append(f"A TUM folder states no intrinsics, so those of {sensor} are used.")
+        return given_intrinsics(sensor, size)
+    raise NsfError(f"{path}: has no intrinsics.json. Add one, or give --intrinsics: {FORMS}.")
+
+
+def _find_colors(path: Path, layout: Layout, by_time: bool) -> _Colors | None:
+    if files := layout.color:
+        sample = files[len(files) // 2]
+        with (
+            parsing(sample, "a colour image", "Replace or delete it"),
+            open_image(sample, sample, LONGEST_COLOR_SIDE) as image,
+        ):
+            size = image.size
+        times = _listed_times(path / "rgb.txt", files) if by_time else None
+        return _Colors(numbers_of(files) if times is None else times, size, lambda i: read_rgb(files[i], files[i]))
+    if (path / "rgb.mp4").is_file():
+        track = Track(path / "rgb.mp4", "mp4")
+        numbers = np.arange(len(track), dtype=float)
+        return _Colors(numbers, track.size, lambda index: track.read(index, "rgb24"), frame_rate(track.seconds))
+    return None
+
+
+def _listed_times(listing: Path, files: list[Path]) -> np.ndarray | None:
+    """The seconds of each file, if there is a TUM list of `time file` lines."""
+    if not listing.is_file():
+        return None
+    lines = re.findall(r"^[ \t]*([0-9]{1,20}(?:\.[0-9]+)?)[ \t]+(.*\S)", read_text(listing), re.MULTILINE)
+    times = {re.split(r"[/\\]", name)[-1]: float(time) for time, name in lines}
+    places = [place for place, file in enumerate(files) if file.name in times]
+    if not places:
+        return None
+    return np.interp(np.arange(len(files)), places, [times[files[place].name] for place in places])
+
+
+def _by_frame(depths: list[Path], files: list[Path]) -> dict[int, Path]:
+    partners, guessed = pair_up(numbers_of(depths), numbers_of(files))
+    if guessed:  # Masks come from the depth frames, so they have no rate of their own.
+        places = {number: place for place, number in enumerate(numbers_of(files))}
+        partners = np.array([places.get(number, -1) for number in numbers_of(depths)])
+    return {index: files[partner] for index, partner in enumerate(partners) if partner >= 0}
+
+
+def _read_levels(path: Path, size: tuple[int, int]) -> np.ndarray:
+    """A mask or a confidence map, at the depth's size."""
+    with parsing(path, "a mask", "Replace or delete it"):
+        if path.suffix.lower() == ".npy":
+            levels = np.load(path, allow_pickle=False)
+        else:
+            with open_image(path, path, LONGEST_COLOR_SIDE) as image:
+                levels = np.asarray(image)
+        if levels.ndim == 3:  # A cut-out has the mask in its alpha.
+            cut_out = levels.shape[2] in (2, 4) and levels[..., -1].min() == 0
+            levels = levels[..., -1] if cut_out else levels[..., :3].max(2)
+        return cv2.resize(levels.astype(np.float32), size, interpolation=cv2.INTER_NEAREST_EXACT)

@@ -1,0 +1,76 @@
+"""Matroska recordings of the Azure Kinect, and of Orbbec's Femto cameras through their Kinect wrapper."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nsf.capture.camera import Camera
+from nsf.capture.formats.common import Hints, check_count, check_size, frame_rate, in_metres, nearest_in_time, parsing
+from nsf.capture.formats.video import Track, open_container
+from nsf.capture.intrinsics import Stated, given_intrinsics
+from nsf.capture.lens import ColorCamera, Lens
+from nsf.capture.recording import DEFAULT_FPS, Capture, Frame
+from nsf.errors import NsfError
+
+# By image size: the side of the whole binned sensor, and the image's top row in it. Columns are centred.
+DEPTH_MODES = {(320, 288): (512, 90), (640, 576): (1024, 180), (512, 512): (512, 0), (1024, 1024): (1024, 0)}
+
+
+def open_kinect(path: Path, hints: Hints) -> Capture:
+    with open_container(path, "matroska") as container, parsing(path, "a Kinect recording"):
+        titles = [_title(stream) for stream in container.streams.video]
+        attached = [stream.data for stream in container.streams.attachments if stream.name.endswith(".json")]
+    if "DEPTH" not in titles:
+        raise NsfError(f"{path}: has no DEPTH track. Record with depth on, or use `nsf nrsfm` for an ordinary video.")
+    if not attached and not hints.intrinsics:
+        raise NsfError(f"{path}: has no calibration.json inside it. Record it with k4arecorder, or give --intrinsics.")
+    depths = Track(path, "matroska", titles.index("DEPTH"))
+    check_count(path, len(depths))
+    check_size(path, *depths.size)
+    colors = Track(path, "matroska", titles.index("COLOR")) if attached and "COLOR" in titles else None
+    with parsing(path, "a Kinect recording with its calibration"):
+        calibration = json.loads(attached[0].rstrip(b"\0"))["CalibrationInformation"]["Cameras"] if attached else []
+        cameras = {camera["Location"].removeprefix("CALIBRATION_CameraLocation"): camera for camera in calibration}
+        if hints.intrinsics:
+            lens = given_intrinsics(hints.intrinsics, depths.size).for_images(depths.size)
+        elif depths.size in DEPTH_MODES:
+            side, top = DEPTH_MODES[depths.size]
+            lens = Stated(str(path), _lens(cameras["D0"], depths.size, side, side, top)).for_images(depths.size)
+        else:
+            raise ValueError("its depth is {}x{}, which is no Kinect mode".format(*depths.size))
+        color_camera = _color_camera(cameras["PV0"], colors.size) if colors else None
+    partners = nearest_in_time(depths.seconds, colors.seconds if colors else np.zeros(0))
+    scale = hints.depth_scale or 1000.0
+
+    def read(index: int) -> Frame:
+        depth = lens.straighten(in_metres(depths.read(index, "gray16le"), scale))
+        if not colors or not color_camera or partners[index] < 0:
+            return Frame(depth)
+        return Frame(depth, lambda: color_camera.register(colors.read(partners[index], "rgb24"), depth, lens.pinhole))
+
+    fps = frame_rate(depths.seconds) or DEFAULT_FPS
+    return Capture(path, "Azure Kinect or Orbbec recording", lens.pinhole, len(depths), read, fps, bool(colors), scale)
+
+
+def _title(stream: Any) -> str:
+    """Tracks are named, unless the file went through a tool that dropped the names."""
+    unnamed = "DEPTH" if stream.codec_context and str(stream.pix_fmt).startswith("gray16") else "COLOR"
+    return stream.metadata.get("title", unnamed).upper()
+
+
+def _lens(camera: dict[str, Any], size: tuple[int, int], width: float, height: float, top: float) -> Lens:
+    """The calibration is in fractions of the whole sensor, `width` by `height` pixels, measured from its corner."""
+    cx, cy, fx, fy, k1, k2, k3, k4, k5, k6, _, _, p2, p1 = map(float, camera["Intrinsics"]["ModelParameters"][:14])
+    left = (width - size[0]) / 2
+    pinhole = Camera(*size, fx * width, fy * height, cx * width - left - 0.5, cy * height - top - 0.5)
+    return Lens(pinhole, (k1, k2, p1, p2, k3, k4, k5, k6))
+
+
+def _color_camera(camera: dict[str, Any], size: tuple[int, int]) -> ColorCamera:
+    """Every colour mode has the sensor's full width, and its middle rows."""
+    height = size[0] * camera["SensorHeight"] / camera["SensorWidth"]
+    rotation, translation = (np.array(camera["Rt"][name], float) for name in ("Rotation", "Translation"))
+    lens = _lens(camera, size, size[0], height, (height - size[1]) / 2)
+    return ColorCamera(lens, rotation.reshape(3, 3), translation.reshape(3))

@@ -1,0 +1,115 @@
+"""Real cameras: lens distortion, and a colour camera beside the depth camera."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from nsf.capture.camera import Camera
+
+MOST_COLOR_MULTIPLE = 8
+MOST_COLOR_PIXELS = 3_200_000  # In a registered image. More would cost the texture's bake time and add nothing.
+MOST_GROWTH = 0.25  # Of the image's size on each side, when straightening a wide-angle lens.
+
+
+@dataclass(frozen=True)
+class Lens:
+    camera: Camera
+    distortion: tuple[float, ...] = ()
+    """In OpenCV's order: k1, k2, p1, p2, k3, k4, k5, k6."""
+
+    def pixels(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where the rays (x, y, 1) meet the image."""
+        if any(self.distortion):
+            k1, k2, p1, p2, k3, k4, k5, k6 = (*self.distortion, *[0.0] * 8)[:8]
+            r2 = x * x + y * y
+            radial = (1 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))
+            shared = radial + 2 * (p1 * y + p2 * x)
+            x, y = x * shared + p2 * r2, y * shared + p1 * r2
+        return x * self.camera.fx + self.camera.cx, y * self.camera.fy + self.camera.cy
+
+    @cached_property
+    def pinhole(self) -> Camera:
+        """The camera of straightened images. It is larger where that keeps the middles of the edges in view."""
+        camera = self.camera
+        if not any(self.distortion):
+            return camera
+        steps = np.arange(1, 1 + max(camera.width, camera.height))
+
+        def reach(axis: int, sign: int) -> int:
+            size, centre, focal = ((camera.width, camera.cx, camera.fx), (camera.height, camera.cy, camera.fy))[axis]
+            beyond = steps[: int(MOST_GROWTH * size)]
+            ray = ((size - 1 + beyond if sign > 0 else -beyond) - centre) / focal
+            seen = self.pixels(ray * (1 - axis), ray * axis)[axis]
+            return int(np.cumprod((seen >= 0) & (seen <= size - 1)).sum())
+
+        left, right, top, bottom = reach(0, -1), reach(0, 1), reach(1, -1), reach(1, 1)
+        return camera.cropped(-left, -top, camera.width + left + right, camera.height + top + bottom)
+
+    @cached_property
+    def _sources(self) -> tuple[np.ndarray, np.ndarray]:
+        rays = self.pinhole.unproject(np.ones((self.pinhole.height, self.pinhole.width), np.float32))
+        return self.pixels(rays[..., 0], rays[..., 1])
+
+    def straighten(self, depth: np.ndarray) -> np.ndarray:
+        """`depth` as `pinhole` would see it: interpolated on surfaces, and never across their edges."""
+        if not any(self.distortion):
+            return depth
+        nearest, blended = (cv2.remap(depth, *self._sources, how) for how in (cv2.INTER_NEAREST, cv2.INTER_LINEAR))
+        spread = cv2.morphologyEx(depth, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+        smooth = cv2.remap(spread, *self._sources, cv2.INTER_NEAREST) < nearest * (12 / self.camera.fx)
+        return np.where(smooth & (np.abs(blended - nearest) < nearest * (4 / self.camera.fx)), blended, nearest)
+
+    def straighten_mask(self, mask: np.ndarray) -> np.ndarray:
+        return cv2.remap(mask.view(np.uint8), *self._sources, cv2.INTER_NEAREST) > 0 if any(self.distortion) else mask
+
+
+@dataclass(frozen=True)
+class ColorCamera:
+    """`points @ rotation.T + translation` takes points from the depth camera's frame to this one's, in metres."""
+
+    lens: Lens
+    rotation: np.ndarray = field(default_factory=lambda: np.eye(3))
+    translation: np.ndarray = field(default_factory=lambda: np.zeros(3))
+
+    def register(self, image: np.ndarray, depth: np.ndarray, camera: Camera) -> np.ndarray:
+        """`image` as the depth `camera` would see it, at a whole multiple of its size."""
+        # Edge pixels and holes take the nearest depth around them, so that the person's outline gets their colour.
+        near = cv2.erode(np.where(depth > 0, depth, np.float32(10)), np.ones((3, 3), np.uint8))
+        motion = np.column_stack([self.rotation, self.translation])
+        x, y, z = cv2.split(cv2.transform(camera.unproject(near), motion))
+        z = np.maximum(z, 0.01)
+        size = color_size(camera, self.lens.camera.fx / camera.fx)
+        columns, rows = (cv2.resize(place, size) for place in self.lens.pixels(x / z, y / z))
+        return cv2.remap(image, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+
+def aligned_color(image: np.ndarray, depth: np.ndarray, lens: Lens) -> np.ndarray:
+    """An `image` of the same view as the depth that `lens` took, at a whole multiple of the straightened size."""
+    height, width = image.shape[:2]
+    if any(lens.distortion):
+        return ColorCamera(replace(lens, camera=resized(lens.camera, width, height))).register(
+            image, depth, lens.pinhole
+        )
+    size = color_size(lens.camera, width / lens.camera.width)
+    if size == (width, height):
+        return image
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if size[0] < width else cv2.INTER_CUBIC)
+
+
+def color_size(camera: Camera, sharpness: float) -> tuple[int, int]:
+    """The multiple of the depth's size that keeps the detail of colour with `sharpness` pixels to each of its own."""
+    most = min(MOST_COLOR_MULTIPLE, (MOST_COLOR_PIXELS / (camera.width * camera.height)) ** 0.5)
+    multiple = max(1, int(min(sharpness + 0.75, most)))
+    return camera.width * multiple, camera.height * multiple
+
+
+def resized(camera: Camera, width: int, height: int) -> Camera:
+    x, y = width / camera.width, height / camera.height
+    return Camera(width, height, camera.fx * x, camera.fy * y, (camera.cx + 0.5) * x - 0.5, (camera.cy + 0.5) * y - 0.5)
+
+
+def same_shape(size: tuple[int, int], other: tuple[int, int]) -> bool:
+    """Whether two images have the same proportions, give or take rounding."""
+    return abs(size[0] * other[1] / (size[1] * other[0]) - 1) < 0.02

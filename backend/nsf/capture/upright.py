@@ -1,0 +1,65 @@
+"""Turns the images of a camera on its side, or upside down, so that the person stands upright in them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nsf.capture.camera import Camera
+from nsf.capture.recording import Capture, Frame, spread
+from nsf.capture.survey import find_sightings
+
+SIDES = ("top", "right", "bottom", "left")  # Where the head is, by the anticlockwise quarter turns that it needs.
+QUARTER_TO_RECORDED = np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]], float)
+COARSE_SIDE = 200  # Pixels that are enough to tell which way a person stands.
+
+
+def turned(capture: Capture, quarters: int) -> Capture:
+    if quarters == 0:
+        return capture
+    rotation = capture.to_recorded @ np.linalg.matrix_power(QUARTER_TO_RECORDED, quarters)
+    return replace(
+        capture,
+        camera=_turned_camera(capture.camera, quarters),
+        read=lambda index: _turned_frame(capture.read(index), quarters),
+        to_recorded=rotation,
+        notes=(*capture.notes, f"The head is at the {SIDES[quarters]} of the images, so they are turned upright."),
+    )
+
+
+def find_turn(capture: Capture) -> int:
+    """The quarter turns after which a person stands on the floor or, with no floor, has their chest above their shins."""
+    frames = [capture.frame(index) for index in spread(range(len(capture)), 5)]
+    step = -(-max(capture.camera.width, capture.camera.height) // COARSE_SIDE)
+    builds = {}
+    for quarters in (0, 1, 3, 2):
+        camera = _turned_camera(capture.camera, quarters)
+        sightings, floors, _ = find_sightings([_turned_frame(frame, quarters) for frame in frames], camera, step)
+        shapes = [np.nonzero(each.mask[::step, ::step]) for each in sightings]
+        if not shapes or np.median([rows.std() / (columns.std() + 1e-6) for rows, columns in shapes]) < 0.9:
+            continue
+        if any(floors[each.sample] is not None and each.figure.low[1] < 0.2 for each in sightings):
+            return quarters
+        if quarters == 0:  # Without a floor, upside down cannot be told from a long skirt, and it is far rarer.
+            return 0
+        builds[quarters] = np.mean([_top_heaviness(rows) for rows, _ in shapes])
+    return max(builds, key=lambda quarters: builds[quarters], default=0)
+
+
+def _top_heaviness(rows: np.ndarray) -> float:
+    """A chest is wider than a head, by more than shins or a hem are wider than what is below them."""
+    head, _, chest = np.histogram(rows, rows.min() + np.ptp(rows) * np.array([0.03, 0.13, 0.2, 0.3]))[0]
+    return chest / (head + 1)
+
+
+def _turned_camera(camera: Camera, quarters: int) -> Camera:
+    for _ in range(quarters):
+        camera = Camera(camera.height, camera.width, camera.fy, camera.fx, camera.cy, camera.width - 1 - camera.cx)
+    return camera
+
+
+def _turned_frame(frame: Frame, quarters: int) -> Frame:
+    def turn(image: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(np.rot90(image, quarters))
+
+    mask = None if frame.mask is None else turn(frame.mask)
+    return Frame(turn(frame.depth), lambda: None if frame.color is None else turn(frame.color), mask)
