@@ -115,7 +115,7 @@ def _hidden(uv: np.ndarray, height: np.ndarray) -> np.ndarray:
 
 
 def subdivided(vertices: Tensor, faces: Tensor, uv: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
-    """The same surface and atlas, fine enough to work per vertex on a texture of `size`, and the faces before each split."""
+    """The surface and atlas, fine enough to texture per vertex at `size`, and the faces before each split."""
     coarser = []
     while face_areas(vertices, faces).norm(dim=1).mean() > _LARGEST_FACE and len(faces) < size * size / 32:
         coarser.append(faces)

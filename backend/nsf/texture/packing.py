@@ -9,7 +9,7 @@ _QUARTER_TURNS = np.array([[[1, 0], [0, 1]], [[0, -1], [1, 0]], [[-1, 0], [0, -1
 
 
 def pack(outlines: list[np.ndarray], area: float) -> np.ndarray:
-    """Affine maps (C, 2, 3) into the unit square, for charts with boundary edges `outlines` (E, 2, 2) and total `area`."""
+    """Affine maps (C, 2, 3) into the unit square, for charts with rims `outlines` (E, 2, 2) and total `area`."""
     uprights = np.stack([_upright(outline) for outline in outlines])
     outlines = [outline @ turn.T for outline, turn in zip(outlines, uprights, strict=True)]
     sizes = np.stack([np.ptp(outline, axis=(0, 1)) for outline in outlines])

@@ -53,7 +53,7 @@ def _covering(shots: Sequence[Shot], faces: Tensor, progress: Progress) -> list[
 
 
 def _on_rest_surface(shot: Shot, vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
-    """The shot's points (N, 3), projected onto the posed mesh and carried with it to the rest pose, and their colours."""
+    """The shot's points (N, 3), projected onto the posed mesh and unposed with it, and their colours."""
     view = shot.view
     points = torch.from_numpy(view.camera.unproject(view.depth_mm / 1000)[view.mask]).to(vertices)
     colors = cv2.resize(shot.photo, view.mask.shape[::-1], interpolation=cv2.INTER_AREA)[view.mask]

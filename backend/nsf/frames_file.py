@@ -1,0 +1,65 @@
+"""Reading a frames.npz that anyone may have written."""
+
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+
+from nsf.errors import NsfError
+from nsf.frames import Frames
+
+
+@dataclass(frozen=True)
+class Truth(Frames):
+    """Ground truth, whose `faces` may also be (T, F, 3), padded with (0, 0, 0), when each frame has its own."""
+
+    outer: np.ndarray | None = None
+    """(F,) the faces on the outside. The others, such as skin under a sleeve, only count towards the volume."""
+
+
+def load_truth(path: str | Path) -> Truth:
+    with Path(path).open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file) as archive:
+                arrays = {
+                    name: archive[name] for name in ("vertices", "faces", "uv", "texture", "outer") if name in archive
+                }
+        except (BadZipFile, ValueError, EOFError, zlib.error, NotImplementedError) as error:
+            raise NsfError(f"{path}: is not a whole .npz file of plain arrays. Give a frames.npz.") from error
+    if problem := _problem(arrays):
+        raise NsfError(f"{path}: {problem}. Give a frames.npz, as `nsf animate` and `nsf reconstruct` write it.")
+    if "texture" in arrays:
+        arrays["texture"] = arrays["texture"][..., :3]
+    return Truth(arrays.pop("vertices"), arrays.pop("faces"), **arrays)
+
+
+def load_frames(path: str | Path) -> Frames:
+    truth = load_truth(path)
+    if truth.faces.ndim != 2:
+        raise NsfError(f"{path}: has other faces in each frame. Give the folder of scans that it was made from.")
+    return Frames(truth.vertices, truth.faces, truth.uv, truth.texture)
+
+
+def _problem(arrays: dict) -> str | None:
+    if not all(
+        isinstance(array, np.ndarray) and array.dtype.kind in "biuf" and array.size for array in arrays.values()
+    ):
+        return "holds an array that is empty or is not numbers"
+    vertices, faces, uv, texture, outer = map(arrays.get, ("vertices", "faces", "uv", "texture", "outer"))
+    if vertices is None or vertices.ndim != 3 or vertices.shape[2] != 3:
+        return "has no `vertices` of shape (frames, V, 3)"
+    if faces is None or faces.dtype.kind not in "iu" or faces.ndim < 2 or faces.shape[-1] != 3:
+        return "has no whole-number `faces` of shape (F, 3)"
+    if faces.shape[:-2] not in ((), vertices.shape[:1]) or faces.min() < 0 or faces.max() >= vertices.shape[1]:
+        return "has `faces` that do not fit its `vertices`"
+    if not np.isfinite([vertices.min(), vertices.max()]).all():
+        return "has `vertices` that are not finite"
+    if uv is not None and (uv.shape != (faces.shape[-2], 3, 2) or not np.isfinite(uv).all()):
+        return "has a `uv` that is not finite and of shape (F, 3, 2)"
+    if texture is not None and (texture.shape[2:] not in ((3,), (4,)) or texture.dtype != np.uint8):
+        return "has a `texture` that is not (H, W, 3) uint8"
+    if outer is not None and outer.shape != faces.shape[-2:-1]:
+        return "has an `outer` that is not one value for each face"
+    return None

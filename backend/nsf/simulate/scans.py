@@ -1,0 +1,89 @@
+"""The meshes that are filmed: a frames.npz, or OBJ and PLY scans, one to a frame."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nsf.errors import NsfError
+from nsf.frames import Frames
+from nsf.frames_file import load_frames
+from nsf.progress import SILENT, Progress
+
+_SUFFIXES = (".obj", ".ply")
+_TO_Y_UP = {
+    "y": [[1, 0, 0], [0, 1, 0], [0, 0, 1]],
+    "z": [[1, 0, 0], [0, 0, 1], [0, -1, 0]],
+    "camera": [[1, 0, 0], [0, -1, 0], [0, 0, -1]],
+}
+
+
+@dataclass(frozen=True)
+class Scan:
+    """One frame's mesh, on the CPU."""
+
+    vertices: Tensor
+    """(V, 3)"""
+    faces: Tensor
+    """(F, 3)"""
+    uv: Tensor | None = None
+    """(F, 3, 2)"""
+    texture: Tensor | None = None
+    """(H, W, 3), 0 to 255."""
+    colors: Tensor | None = None
+    """(V, 3), 0 to 255, for a mesh without a texture."""
+
+
+def scans_of(frames: Frames) -> list[Scan]:
+    """Scans that share one set of faces and one texture."""
+    uv, texture = (
+        None if part is None else torch.from_numpy(part.astype(np.float32)) for part in (frames.uv, frames.texture)
+    )
+    faces = torch.from_numpy(frames.faces.astype(np.int64))
+    return [Scan(vertices, faces, uv, texture) for vertices in torch.from_numpy(frames.vertices.astype(np.float32))]
+
+
+def load_scans(path: str | Path, up: str = "y", scale: float = 1.0, progress: Progress = SILENT) -> list[Scan]:
+    """A frames.npz, one scan or a folder of them, turned so that `up` (y, z or camera) is y, and times `scale`."""
+    path = Path(path)
+    if path.is_dir():
+        files = [file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES and not file.name.startswith(".")]
+        if not files:
+            raise NsfError(f"{path}: holds no .obj or .ply files. Give a folder with one scan for each frame.")
+        scans = [_read_scan(file) for file in progress.over(sorted(files, key=_numbered))]
+    else:
+        scans = [_read_scan(path)] if path.suffix.lower() in _SUFFIXES else scans_of(load_frames(path))
+    turn = scans[0].vertices.new_tensor(_TO_Y_UP[up]).T * scale
+    return [replace(scan, vertices=scan.vertices @ turn) for scan in scans]
+
+
+def _numbered(path: Path) -> Sequence[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
+
+
+def _read_scan(path: Path) -> Scan:
+    try:
+        import trimesh
+    except ImportError as error:
+        raise NsfError(f"{path}: reading scans needs trimesh. Run: pip install 'trimesh>=4.6' pillow") from error
+    path.stat()
+    try:
+        mesh = trimesh.load_mesh(path, process=False)
+        vertices, faces = np.array(mesh.vertices, np.float32), np.array(mesh.faces, np.int64)
+    except (ValueError, IndexError, KeyError, TypeError, ImportError) as error:
+        raise NsfError(f"{path}: is not a readable mesh ({error}). Export it again as OBJ or PLY.") from error
+    if not (len(faces) and faces.min() >= 0 and faces.max() < len(vertices) and np.isfinite(vertices).all()):
+        raise NsfError(f"{path}: holds no sound triangles. Give a mesh, not a point cloud.")
+    scan, look = Scan(torch.from_numpy(vertices), torch.from_numpy(faces)), mesh.visual
+    if isinstance(look, trimesh.visual.ColorVisuals) and look.defined:
+        return replace(scan, colors=torch.from_numpy(look.vertex_colors[:, :3].astype(np.float32)))
+    if isinstance(look, trimesh.visual.TextureVisuals) and look.uv is not None:
+        image = getattr(look.material, "image", None)
+        if image is not None and min(image.size) > 2:  # trimesh stands a 2 by 2 image in for a missing one.
+            uv = torch.from_numpy(np.array(look.uv, np.float32)[faces])
+            return replace(scan, uv=uv, texture=torch.from_numpy(np.array(image.convert("RGB"))))
+    return scan
