@@ -71,6 +71,8 @@ def write_glb(
     """Write `surface`, animated if `fps` is given. Its first V vertices are the surface's; uv seams add more."""
     glb = Container()
     morphs = morphs if morphs is not None and len(morphs.offsets) else None
+    if morphs and fps:
+        morphs = _within_0_and_1(morphs)
     size = float(np.ptp(surface.vertices, axis=0).max())
     node = glb.add("nodes", name=name, mesh=_add_mesh(glb, surface, morphs, skin, name, size))
     roots, tracks = [node], []
@@ -86,6 +88,24 @@ def write_glb(
         _add_animation(glb, tracks, fps, name)
     glb.add("scenes", nodes=roots)
     glb.write(Path(path))
+
+
+def _names(morphs: Morphs) -> list[str]:
+    return list(morphs.names or (f"key_{key:02}" for key in range(len(morphs.offsets))))
+
+
+def _within_0_and_1(morphs: Morphs) -> Morphs:
+    """The same shapes from weights between 0 and 1, because Blender and game engines clamp animated weights to that.
+
+    Each weight counts up from its lowest value, and one more target, always fully on, holds all those lowest values.
+    """
+    if morphs.weights.min() >= 0 and morphs.weights.max() <= 1:
+        return morphs
+    low = np.minimum(morphs.weights.min(0), 0).astype(np.float32)
+    span = np.maximum(morphs.weights.max(0) - low, 1).astype(np.float32)
+    offsets = np.concatenate([morphs.offsets * span[:, None, None], np.tensordot(low, morphs.offsets, 1)[None]])
+    weights = np.pad((morphs.weights - low) / span, ((0, 0), (0, 1)), constant_values=1)
+    return Morphs(offsets, weights, [*_names(morphs), "key_base"])
 
 
 def _add_mesh(
@@ -122,7 +142,7 @@ def _add_mesh(
     primitive["targets"] = [
         {"POSITION": glb.offsets(key.take(origins, 0), _NEGLIGIBLE * size)} for key in morphs.offsets
     ]
-    extras = {"targetNames": list(morphs.names or (f"key_{key:02}" for key in range(len(morphs.offsets))))}
+    extras = {"targetNames": _names(morphs)}
     return glb.add("meshes", name=name, primitives=[primitive], weights=morphs.weights[0].tolist(), extras=extras)
 
 

@@ -5,9 +5,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from nsf.export.surface import Surface, png
 from nsf.files import replacing
+from nsf.texture.pixels import sample_texture, to_bytes
 
 
 def write_obj(path: str | Path, surface: Surface) -> None:
@@ -38,18 +40,12 @@ def _lines(layout: str, rows: np.ndarray) -> str:
 
 def write_ply(path: str | Path, surface: Surface) -> None:
     """The texture becomes vertex colours."""
-    columns = dict(
-        zip(
-            ("x", "y", "z", "nx", "ny", "nz"),
-            np.hstack([surface.vertices, surface.normals()]).astype("<f4").T,
-            strict=True,
-        )
-    )
+    geometry = np.hstack([surface.vertices, surface.normals()]).astype("<f4")
+    columns = dict(zip(("x", "y", "z", "nx", "ny", "nz"), geometry.T, strict=True))
     uv = surface.split_at_seams()[2]
     if uv is not None and surface.texture is not None:
-        size = np.array(surface.texture.shape[1::-1])
-        x, y = np.clip(uv[: len(surface.vertices)] * size, 0, size - 1).astype(int).T
-        columns |= dict(zip(("red", "green", "blue"), surface.texture[::-1][y, x].T, strict=True))
+        colors = to_bytes(sample_texture(torch.tensor(surface.texture), torch.tensor(uv[: len(geometry)])))
+        columns |= dict(zip(("red", "green", "blue"), colors.numpy().T, strict=True))
     faces = np.empty(len(surface.faces), [("count", "u1"), ("corners", "<i4", 3)])
     faces["count"], faces["corners"] = 3, surface.faces
     header = [

@@ -13,7 +13,7 @@ from nsf.errors import NsfError
 # meanings: a "shoulder" is the collar only if something else is the upper arm, and likewise "leg" and "foot".
 _LIMB_WORDS = {
     "ankle": ("ankle", "foot"),
-    "foot": ("toe", "toes", "ball", "foot"),
+    "foot": ("toe", "toebase", "toes", "ball", "foot"),
     "knee": ("knee", "shin", "calf", "lowerleg", "lowleg", "leglower", "foreleg", "tibia", "leg"),
     "hip": ("thigh", "upleg", "upperleg", "legupper", "femur", "leg", "hip"),
     "wrist": ("wrist", "hand"),

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from pathlib import Path
@@ -39,7 +40,8 @@ def read_bvh(path: Path) -> SkeletonAnimation:
         check_size(len(bones), count)
         values = _read_values(file, count, sum(len(bone.channels) for bone in bones))
     still = [_Bone(bone.name, bone.parent, bone.offset) for bone in bones]
-    check_numbers(np.array([[bone.offset for bone in bones]]))
+    if count > 1 and not seconds:
+        raise _broken("has a Frame Time of 0")
     fps = usual_rate(1 / seconds) if seconds else 30.0
     names, parents = [bone.name for bone in bones], [bone.parent for bone in bones]
     return SkeletonAnimation(names, parents, _transforms(still, values[:1])[0], _transforms(bones, values), fps)
@@ -64,10 +66,10 @@ def _read_header(file: TextIO) -> tuple[str, int, float]:
 
 
 def _number(word: str) -> float:
-    try:
-        return float(word)
-    except ValueError:
-        raise _broken(f"has {word[:30]!r} where a number such as 1.5 belongs") from None
+    with suppress(ValueError):
+        if abs(float(word)) < 1e9:
+            return float(word)
+    raise _broken(f"has {word[:30]!r} where a number such as 1.5 belongs")
 
 
 def _parse_hierarchy(text: str) -> list[_Bone]:

@@ -21,6 +21,9 @@ FEET = np.transpose([ANKLES, BALLS])
 STILL_SPEED = 0.5  # Leg lengths a second. A swinging foot goes five times as fast.
 STILL_SECONDS = 0.1  # Longer than the pause at the top of a jump, shorter than a runner's stance.
 NEAR_FLOOR = 0.07  # What other proportions and a tilted capture volume add to a planted foot's height.
+BESIDE = 0.05  # The same, between two feet that both stand.
+TOUCHING = 0.015  # A sole this low just before or after a stance is landing or pushing off, and may not slide.
+MOST_TILT = 0.05  # A floor that slopes more is a ramp, not a capture volume out of level.
 MOST_SLIP = 0.2  # A foot that creeps further than this is meant to slide, and is let go.
 MOST_TWIST = 0.2  # The same for a foot that pivots, in radians.
 FADE_SECONDS = 0.3  # A correction dies away within one swing of the leg.
@@ -44,6 +47,20 @@ def sole_heights(world: np.ndarray, positions: np.ndarray, joints: np.ndarray) -
     heel = -joints[ANKLES] * Y - 0.3 * (joints[BALLS] - joints[ANKLES]) * (1 - Y)
     heels = positions[:, ANKLES, 1] + dot(world[:, ANKLES, 1], heel)
     return np.stack([heels, positions[:, BALLS, 1] - joints[BALLS, 1]], -1)
+
+
+def flatten_feet(world: np.ndarray, source: np.ndarray, fps: float) -> None:
+    """Tilt the feet in `world` (T, 24, 3, 3) so that the soles lie flat when the performer `source` stands on them.
+
+    Shoes, markers and the skeleton's own rest pose each add a constant tilt.
+    """
+    leg = leg_length(source)
+    for ankle, ball in FEET:
+        up, heights = world[1:, ankle, 1], source[1:, ankle, 1]
+        standing = (speeds(source[:, ankle], fps) < 0.3 * STILL_SPEED * leg) & (up[:, 1] > 0.85)
+        if standing.sum() >= max(STILL_SECONDS * fps, 1):
+            standing &= heights < np.quantile(heights[standing], 0.1) + 0.02 * leg
+            world[:, [ankle, ball]] = world[:, [ankle, ball]] @ swing(Y, np.median(up[standing], 0))
 
 
 def stand(
@@ -71,7 +88,7 @@ def stand(
 
 def _planted(still: np.ndarray, soles: np.ndarray, leg: float, fps: float) -> np.ndarray:
     """Whether each foot bears weight from one frame to the next (T - 1, 2): it is still, and none is much lower."""
-    low = soles < soles.min(1, keepdims=True) + NEAR_FLOOR * leg
+    low = soles < soles.min(1, keepdims=True) + BESIDE * leg
     planted, span = still.any(-1) & low[1:] & low[:-1], np.ones((max(round(STILL_SECONDS * fps), 1), 1), bool)
     planted = ndimage.binary_opening(planted, span)
     return planted | ndimage.binary_closing(planted, span)
@@ -94,8 +111,16 @@ def _floor(
         heights, ramp = np.where(supported, lowest, np.inf), np.arange(len(lowest)) * FLOOR_DRIFT * leg / fps
         ahead = np.minimum.accumulate((heights + ramp)[::-1])[::-1] - ramp
         floor = np.minimum(np.minimum.accumulate(heights - ramp) + ramp, ahead)
-    heights = (lowest - floor)[supported]
-    return floor + np.median(heights[heights < np.quantile(heights, 0.02) + NEAR_FLOOR * leg])
+    heights, places = (lowest - floor)[supported], positions[:, 0, ::2]
+    on_floor = heights < np.quantile(heights, 0.02) + NEAR_FLOOR * leg
+    for _ in range(5):  # A plane that grows outwards from the lowest supports. Small areas stay level.
+        centre, level = places[supported][on_floor].mean(0), np.median(heights[on_floor])
+        spread = places[supported][on_floor] - centre
+        normal = spread.T @ spread + len(spread) * (0.3 * leg) ** 2 * np.eye(2)
+        tilt = np.linalg.solve(normal, spread.T @ heights[on_floor])
+        plane = level + (places - centre) @ (tilt if length(tilt) < MOST_TILT else 0 * tilt)
+        on_floor |= np.abs(heights - plane[supported]) < NEAR_FLOOR * leg / 2
+    return floor + plane
 
 
 def _plant_feet(
@@ -116,7 +141,8 @@ def _plant_feet(
     positions[..., 1] += rise[:, None]
 
     goals = positions[:, ANKLES]
-    on_ball = still[..., 1] & (~still[..., 0] | (heights[1:, :, 1] < heights[1:, :, 0] + 0.02 * leg))
+    ball_lower = heights[1:, :, 1] < heights[1:, :, 0] + TOUCHING * leg
+    on_ball = np.where(still[..., 0] == still[..., 1], ball_lower, still[..., 1])
     for side, (ankle, ball) in enumerate(FEET):
         heading = np.unwrap(np.arctan2(-world[:, ankle, 2, 0], world[:, ankle, 0, 0]))
         flat = steps[:, side] & still[:, side].all(-1) & (np.abs(world[1:, ankle, 1, 0]) < 0.7)
@@ -125,11 +151,21 @@ def _plant_feet(
 
         foot = turned(world[:, ankle], joints[ball] - joints[ankle])
         slips = np.diff(goals[:, side], axis=0) + on_ball[:, side, None] * np.diff(foot, axis=0)
+        steps[:, side] = _with_landings(steps[:, side], still[:, side].any(-1), soles[:, side] / leg, fps)
         shift = _hold(slips[:, 0] + 1j * slips[:, 2], steps[:, side], MOST_SLIP * leg, fps)
         up = np.maximum(_faded(lift[:, side] - rise, planted[:, side], fps), -soles[:, side] - rise)
         goals[:, side] += np.stack([shift.real, up, shift.imag], 1)
-    positions[..., 1] -= _crouch(positions, goals, planted, leg, fps)[:, None]
+    positions[..., 1] -= _crouch(positions, goals, _frames_of(steps), leg, fps)[:, None]
     return goals
+
+
+def _with_landings(steps: np.ndarray, still: np.ndarray, sole: np.ndarray, fps: float) -> np.ndarray:
+    """Stances (T - 1,) drawn out while the `sole` (T,) touches the same ground: at rest, then a moment more."""
+    nearest = ndimage.distance_transform_edt(~_frames_of(steps), return_distances=False, return_indices=True)[0]
+    level = np.abs(sole - sole[nearest]) < TOUCHING
+    touching = level[1:] & level[:-1]
+    steps = ndimage.binary_propagation(steps, mask=touching & still)
+    return ndimage.binary_dilation(steps, iterations=max(round(STILL_SECONDS * fps), 1), mask=touching)
 
 
 def _hold(slips: np.ndarray, steps: np.ndarray, limit: float, fps: float) -> np.ndarray:

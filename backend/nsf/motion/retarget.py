@@ -9,7 +9,7 @@ from nsf.body.skeleton import JOINT, JOINT_NAMES, JOINTS, PARENTS
 from nsf.errors import NsfError
 from nsf.motion.bone_names import match_bones
 from nsf.motion.clip import Motion, check_length, check_numbers, check_rate
-from nsf.motion.footing import ANKLES, BALLS, FEET, HIPS, KNEES, SHOULDERS, STILL_SPEED, leg_length, speeds, stand
+from nsf.motion.footing import ANKLES, FEET, HIPS, KNEES, SHOULDERS, flatten_feet, leg_length, stand
 from nsf.motion.kinematics import Y, dot, length, relative, swing, turned, unit
 from nsf.motion.upright import find_up, named_axis, nearest_axis
 
@@ -17,7 +17,7 @@ MAX_BONES = 2000
 MAX_BONE_FRAMES = 10_000_000
 
 ELBOWS, WRISTS = ([JOINT[f"left_{name}"], JOINT[f"right_{name}"]] for name in ("elbow", "wrist"))
-_LIMBS = dict(zip(HIPS + KNEES + SHOULDERS + ELBOWS, KNEES + ANKLES + ELBOWS + WRISTS, strict=True))
+LIMBS = dict(zip(HIPS + KNEES + SHOULDERS + ELBOWS, KNEES + ANKLES + ELBOWS + WRISTS, strict=True))
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def retarget(
     check_numbers(transforms[:1])
     transforms = transforms.astype(np.float32)
     turns, places = unit(transforms[..., :3].swapaxes(-1, -2)).swapaxes(-1, -2), transforms[..., 3]
-    if min(np.median(length(places[1:, end] - places[1:, start])) for start, end in _LIMBS.items()) < 1e-7:
+    if min(np.median(length(places[1:, end] - places[1:, start])) for start, end in LIMBS.items()) < 1e-7:
         raise NsfError("A limb of this skeleton has no length. Check its offsets and the bone map.")
     places = places * (leg_length(joints) / leg_length(places[1:]))
 
@@ -75,12 +75,19 @@ def retarget(
     up = named_axis(animation.up) if animation.up else _world_up(places[1:], body[:, 1] if reference == 0 else Y)
     level = swing(up, Y)
 
-    from_t_pose = turns[reference].swapaxes(-1, -2) @ _t_pose_to(places[reference], body, joints)
+    posed = _t_pose_to(places[reference], body, joints)
+    if reference:  # In a rest pose the feet lean with the shins; a performer's are on the floor.
+        posed[FEET] = body
+    from_t_pose = turns[reference].swapaxes(-1, -2) @ posed
     world, places = level @ turns[1:] @ from_t_pose, places[1:] @ level.T
+    flatten_feet(world, places, animation.fps)
     for ankle, ball in FEET:
-        world[:, [ankle, ball]] = world[:, [ankle, ball]] @ _flatten_foot(world[:, ankle], places, ankle, animation.fps)
-        if bones[ball] == bones[ankle]:
-            places[:, ball] += turned(world[:, ankle], joints[ball] - joints[ankle])
+        own = joints[ball] - joints[ankle]
+        theirs = np.median(turned(world[:, ankle].swapaxes(1, 2), places[:, ball] - places[:, ankle]), 0) * (1 - Y)
+        if length(theirs) > 0.3 * length(own):  # The toes point the way the performer's do.
+            world[:, [ankle, ball]] = world[:, [ankle, ball]] @ swing(own * (1 - Y), theirs)
+        else:
+            places[:, ball] = places[:, ankle] + turned(world[:, ankle], own)
     return stand(relative(world), places, joints, float(animation.fps)).resampled(fps)
 
 
@@ -138,23 +145,8 @@ def _t_pose_to(places: np.ndarray, body: np.ndarray, joints: np.ndarray) -> np.n
     world = np.empty((JOINTS, 3, 3), np.float32)
     for joint, parent in enumerate(PARENTS):
         world[joint] = world[parent] if joint else body
-        if joint in _LIMBS:
-            end = _LIMBS[joint]
+        if joint in LIMBS:
+            end = LIMBS[joint]
             limb = world[joint] @ (joints[end] - joints[joint])
             world[joint] = swing(limb, places[end] - places[joint]) @ world[joint]
-        elif joint in ANKLES:
-            ball = BALLS[ANKLES.index(joint)]
-            own, theirs = joints[ball] - joints[joint], (places[ball] - places[joint]) @ world[joint]
-            if length(theirs * (1 - Y)) > 0.3 * length(own):
-                world[joint] = world[joint] @ swing(own * (1 - Y), theirs * (1 - Y))
     return world
-
-
-def _flatten_foot(foot: np.ndarray, places: np.ndarray, ankle: int, fps: float) -> np.ndarray:
-    """The turn (3, 3) that lays the sole of `foot` (T, 3, 3) flat while the performer stands on it."""
-    leg, heights = leg_length(places), places[1:, ankle, 1]
-    standing = (speeds(places[:, ankle], fps) < 0.3 * STILL_SPEED * leg) & (foot[1:, 1, 1] > 0.85)
-    if standing.sum() < max(0.1 * fps, 1):
-        return np.eye(3, dtype=np.float32)
-    standing &= heights < np.quantile(heights[standing], 0.1) + 0.02 * leg
-    return swing(Y, np.median(foot[1:, 1][standing], 0))

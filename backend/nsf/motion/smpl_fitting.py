@@ -5,8 +5,8 @@ from scipy.special import softmax
 
 from nsf.errors import NsfError
 from nsf.motion.clip import Motion
-from nsf.motion.footing import ANKLES, FEET, SHOULDERS, leg_length, sole_heights, stand
-from nsf.motion.kinematics import Y, dot, forward, length, matrices, swing
+from nsf.motion.footing import ANKLES, FEET, SHOULDERS, flatten_feet, leg_length, sole_heights, stand
+from nsf.motion.kinematics import Y, dot, forward, length, matrices, relative, swing
 from nsf.motion.smpl_layouts import SmplMotion
 from nsf.motion.upright import find_up, named_axis
 
@@ -23,20 +23,21 @@ def fit_smpl_motion(source: SmplMotion, joints: np.ndarray, up: str | None = Non
         raise NsfError("Its 'rest_joints' has no legs. Save the motion again.")
     leg, scale = leg_length(joints), leg_length(joints) / leg_length(performer)
 
-    rotations = matrices(source.poses)
-    world, places = forward(rotations, np.zeros_like(source.translations), performer * scale)
+    world, places = forward(matrices(source.poses), np.zeros_like(source.translations), performer * scale)
     body = (places[:, SHOULDERS] - places[:, ANKLES]).mean(1)
     level = swing(named_axis(up) if up else Y if saved else find_up(body, named_axis(source.usual_up)), Y)
-    rotations[:, 0] = level @ rotations[:, 0]
-    places, path = places @ level.T, source.translations @ level.T
+    world, places, path = level @ world, places @ level.T, source.translations @ level.T
 
     feet = places[:, FEET.ravel()]
-    heights = sole_heights(level @ world, places, performer * scale).reshape(-1, 4)
+    heights = sole_heights(world, places, performer * scale).reshape(-1, 4)
     if not np.ptp(path, axis=0).any():
         path = _path_from_steps(feet, heights, leg)
     else:
         path = path * (scale if saved else leg / _performer_leg(path, feet / leg, heights, source.fps))
-    return stand(rotations, places + path[:, None], joints, source.fps, floor_drifts=source.from_video)
+    places = places + path[:, None]
+    if not saved:
+        flatten_feet(world, places, source.fps)
+    return stand(relative(world), places, joints, source.fps, floor_drifts=source.from_video)
 
 
 def _path_from_steps(feet: np.ndarray, heights: np.ndarray, leg: float) -> np.ndarray:

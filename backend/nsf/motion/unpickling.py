@@ -7,6 +7,7 @@ they are given; any other name is refused.
 import io
 import math
 import pickle
+import re
 from collections import OrderedDict
 from typing import Any, BinaryIO
 
@@ -126,7 +127,7 @@ _STAND_INS: dict[tuple[str, str], Any] = {
     ("scipy", "csc_matrix"): _SparseColumns,
     ("scipy", "csr_matrix"): _SparseRows,
     ("torch", "_load_from_bytes"): lambda data: load_tensors(io.BytesIO(data)),
-    ("torch", "_rebuild_tensor_v2"): lambda *parts: torch._utils._rebuild_tensor_v2(*parts[:4], False, OrderedDict()),
+    ("torch", "_rebuild_tensor_v2"): lambda *parts: torch._utils._rebuild_tensor(*parts[:4]),
     ("collections", "OrderedDict"): lambda items=(): OrderedDict(items),
     ("collections", "defaultdict"): lambda *_: {},
     ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
@@ -146,6 +147,8 @@ class _Unpickler(pickle._Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         key = _PYTHON_2.get(module, module.partition(".")[0]), name
+        if not re.fullmatch(r"[\w.]+", module + name):
+            raise pickle.UnpicklingError("Not a pickle, but text that starts like one.")
         if key not in self._stand_ins:
             raise NsfError(
                 f"This pickle would run code ({f'{module}.{name}'[:80]!r}), so it was not opened. "

@@ -1,0 +1,97 @@
+"""A user's licensed SMPL, SMPL-H or SMPL-X model file as a `Body`."""
+
+import io
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nsf.body.model import Body
+from nsf.body.skeleton import JOINT, JOINTS, PARENTS
+from nsf.errors import NsfError
+from nsf.motion.archives import about, numbers, read_archive
+
+_ARRAYS = ("v_template", "f", "weights", "J_regressor", "kintree_table", "shapedirs", "posedirs")
+_KINDS = "a SMPL, SMPL-H or SMPL-X model file (.pkl or .npz) as it was downloaded"
+_BODY_JOINTS = 22  # What the three models have in common.
+_HANDS = {JOINT[f"{side}_wrist"]: JOINT[f"{side}_hand"] for side in ("left", "right")}
+
+
+def load_smpl_body(path: str | Path) -> Body:
+    """The model with its first ten shapes and its pose correctives, raised to stand on the floor at 0.
+
+    The fingers, jaw and eyes of SMPL-H and SMPL-X stay at rest and move with the hand or head.
+    """
+    path = Path(path)
+    with about(path):
+        arrays = _read_model(path)
+        try:
+            import smplx
+        except ImportError as error:
+            raise NsfError(
+                'SMPL models need the smplx package. Install it with: pip install "smplx>=0.1.28"'
+            ) from error
+    with redirect_stdout(io.StringIO()):  # It prints a warning about any model with fewer than 300 shapes.
+        model = smplx.SMPL(str(path), data_struct=smplx.utils.Struct(**arrays))
+    owner, located = _joint_tables(model.parents.tolist())
+    regressor, shapes = located @ model.J_regressor, model.shapedirs.permute(2, 0, 1).contiguous()
+    floor = model.v_template[:, 1].min() * model.v_template.new_tensor([0, 1, 0])
+
+    correctives = model.posedirs.unflatten(1, (-1, 3))[: 9 * (JOINTS - 1)].clone(memory_format=torch.contiguous_format)
+    if len(model.parents) > JOINTS:
+        correctives[9 * (_BODY_JOINTS - 1) :] = 0
+    return Body(
+        vertices=model.v_template - floor,
+        faces=model.faces_tensor,
+        weights=model.lbs_weights @ owner,
+        joints=regressor @ model.v_template - floor,
+        shape_vertices=shapes,
+        shape_joints=regressor @ shapes,
+        correctives=correctives,
+    )
+
+
+def _read_model(path: Path) -> dict[str, np.ndarray]:
+    content = read_archive(path, _ARRAYS, _KINDS)
+    if missing := [name for name in _ARRAYS if name not in content]:
+        raise NsfError(f"This is no body model: it lacks {', '.join(missing)}. Give {_KINDS}.")
+    arrays = {
+        name: numbers(content, name, np.int64 if name in ("f", "kintree_table") else np.float32) for name in _ARRAYS
+    }
+    count, joints = arrays["v_template"].size // 3, arrays["kintree_table"].size // 2
+    expected = {
+        "v_template": (count, 3),
+        "f": (max(arrays["f"].size // 3, 1), 3),
+        "weights": (count, joints),
+        "J_regressor": (joints, count),
+        "kintree_table": (2, joints),
+        "shapedirs": (count, 3, *(arrays["shapedirs"].shape[-1:])),
+        "posedirs": (count, 3, 9 * (joints - 1)),
+    }
+    for name, shape in expected.items():
+        if arrays[name].shape != shape or not np.isfinite(arrays[name]).all():
+            raise NsfError(f"Its {name!r} is not {shape} finite numbers, as SMPL's is. Give {_KINDS}.")
+    if not 0 <= arrays["f"].min() <= arrays["f"].max() < count:
+        raise NsfError(f"Its faces name vertices that it lacks. Give {_KINDS}.")
+    parents = arrays["kintree_table"][0, 1:].tolist()
+    ordered = all(0 <= parent <= joint for joint, parent in enumerate(parents))
+    if tuple(parents[: _BODY_JOINTS - 1]) != PARENTS[1:_BODY_JOINTS] or not ordered or not set(_HANDS) <= set(parents):
+        raise NsfError(f"Its {joints} joints are not the skeleton of a SMPL body. Give {_KINDS}.")
+    return arrays
+
+
+def _joint_tables(parents: list[int]) -> tuple[Tensor, Tensor]:
+    """Which of the 24 joints moves each of a model's J (J, 24), and where the 24 lie among the J (24, J).
+
+    A hand joint takes over all fingers, and lies amid the knuckles.
+    """
+    owners = list(range(_BODY_JOINTS))
+    for parent in parents[_BODY_JOINTS:]:
+        owners.append(_HANDS.get(parent, owners[parent]))
+    located = torch.eye(JOINTS, len(parents))
+    for wrist, hand in _HANDS.items():
+        knuckles = (torch.tensor(parents) == wrist).float()
+        located[hand] = knuckles / knuckles.sum()
+    return torch.eye(JOINTS)[owners], located
