@@ -3,11 +3,12 @@
 The motion files are read from CASES/motion: CMU's 02_01.bvh, and its take 05_20 on the MotionBuilder and Daz skeletons.
 """
 
-import logging
+import io
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
@@ -141,13 +142,12 @@ def _blender_seconds(bvh: Path, glb: Path) -> list[str]:
         import bpy
     except ImportError:
         return ["needs bpy", "", "needs bpy"]
-    bpy.ops.wm.read_factory_settings(use_empty=True)
-    importing = _seconds(partial(bpy.ops.import_anim.bvh, filepath=str(bvh)))
-    bpy.ops.wm.read_factory_settings(use_empty=True)
-    bpy.ops.import_scene.gltf(filepath=str(glb), loglevel=logging.ERROR)
-    exporting = _seconds(
-        partial(bpy.ops.export_scene.gltf, filepath=str(glb), export_morph_normal=False, export_loglevel=logging.ERROR)
-    )
+    with redirect_stdout(io.StringIO()):
+        bpy.ops.wm.read_factory_settings(use_empty=True)
+        importing = _seconds(partial(bpy.ops.import_anim.bvh, filepath=str(bvh)))
+        bpy.ops.wm.read_factory_settings(use_empty=True)
+        bpy.ops.import_scene.gltf(filepath=str(glb))
+        exporting = _seconds(partial(bpy.ops.export_scene.gltf, filepath=str(glb), export_morph_normal=False))
     return [f"{importing:.3f} (import alone)", "", f"{exporting:.3f}"]
 
 

@@ -122,9 +122,12 @@ def test_bones_are_recognised(names):
     assert match_bones(names, PARENTS[:22]) == {name: bone for bone, name in enumerate(JOINT_NAMES[:22])}
 
 
-def test_helper_bones_are_passed_over():
+@pytest.mark.parametrize("names", [MIXAMO, NAMINGS[4]])
+def test_helper_bones_are_passed_over(names):
     helpers = {"ik_foot_l": -1, "LeftHandIndex1": 20, "LeftForeArmRoll": 18, "LHipJoint": 0, "HeadTop_End": 15}
-    found = match_bones([*MIXAMO, *helpers], [*PARENTS[:22], *helpers.values()])
+    parents = [*PARENTS[:22], *helpers.values()]
+    parents[1] = 22 + list(helpers).index("LHipJoint")
+    found = match_bones([*names, *helpers], parents)
     assert sorted(found.values()) == list(range(22))
 
 

@@ -23,23 +23,7 @@ _LIMB_WORDS = {
 }
 _CENTRE_WORDS = {"neck": ("neck", "necklower", "lowerneck", "necktwist"), "head": ("head",)}
 _PELVIS_WORDS = ("pelvis", "hips", "hip")
-_FILLERS = {
-    "avg",
-    "base",
-    "bend",
-    "bind",
-    "bip",
-    "bn",
-    "bone",
-    "c",
-    "cc",
-    "def",
-    "j",
-    "jnt",
-    "joint",
-    "mixamorig",
-    "org",
-}
+_FILLERS = {"avg", "base", "bend", "bind", "bip", "bn", "bone", "c", "cc", "def", "j", "jnt", "joint", "org"}
 REQUIRED = tuple(name for name in JOINT_NAMES if name.endswith(("hip", "knee", "ankle", "shoulder", "elbow", "wrist")))
 
 
@@ -61,11 +45,12 @@ def match_bones(
     given = _given(names, bone_map or {})
     lines = [_lineage(bone, parents) for bone in range(len(names))]
     words = _plain_names(names)
-    by_depth = sorted(range(len(names)), key=lambda bone: len(lines[bone]))
+    # Of bones that are called the same, the plainest name wins ("LeftHip" over "LHipJoint"), then the highest bone.
+    ranked = sorted(range(len(names)), key=lambda bone: (len(_words(names[bone])), len(lines[bone])))
     found = dict(given)
 
     def find(joint: str, choices: Sequence[str], sides: Sequence[str], below: str = "") -> None:
-        free = [bone for bone in by_depth if bone not in found.values()]
+        free = [bone for bone in ranked if bone not in found.values()]
         if below in found:
             free = [bone for bone in free if found[below] in lines[bone]]
         for choice in choices:
@@ -121,10 +106,13 @@ def _lineage(bone: int, parents: Sequence[int]) -> list[int]:
     return line[::-1]
 
 
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", re.split(r"[:|]", name)[-1])]
+
+
 def _plain_names(names: Sequence[str]) -> list[str]:
     """Names without namespace, case, numbers, and words that most bones share: "Bip01 L Thigh" is "lthigh"."""
-    split = [re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", re.split(r"[:|]", name)[-1]) for name in names]
-    split = [[word.lower() for word in words] for words in split]
+    split = [_words(name) for name in names]
     counts = Counter(word for words in split for word in set(words))
     dropped = _FILLERS | {word for word, count in counts.items() if count > 0.7 * len(names)}
     return ["".join(word for word in words if word not in dropped) for words in split]
