@@ -92,6 +92,7 @@ def test_a_swimmer_is_not_stood_up(tmp_path):
 
 
 SPINE = "Hips,Spine,Chest,UpperChest,Neck,Head"
+RIGIFY = "spine,spine.001,spine.002,spine.003,spine.004,spine.005"
 NAMINGS = [
     [f"mixamorig7:{name}" for name in MIXAMO],
     [f"Dancer1_{name}" for name in MIXAMO],
@@ -102,7 +103,7 @@ NAMINGS = [
     ),
     names_like(SPINE, "UpperLeg,LowerLeg,Foot,Toes,Shoulder,UpperArm,LowerArm,Hand", "{}_L", "{}_R"),
     names_like(SPINE, "Leg,Shin,Foot,ToeBase,Shoulder,Arm,ForeArm,Hand", "Left{}", "Right{}"),
-    names_like(SPINE, "thigh,shin,foot,toe,shoulder,upper_arm,forearm,hand", "DEF-{}.L", "DEF-{}.R"),
+    names_like(RIGIFY, "thigh,shin,foot,toe,shoulder,upper_arm,forearm,hand", "DEF-{}.L", "DEF-{}.R"),
     names_like(SPINE, "thigh,calf,foot,ball,clavicle,upperarm,lowerarm,hand", "{}_l", "{}_r"),
     names_like(SPINE, "Thigh,Calf,Foot,Toe0,Clavicle,UpperArm,Forearm,Hand", "Bip01 L {}", "Bip01 R {}"),
     names_like(

@@ -84,7 +84,11 @@ def _trunk(found: Mapping[str, int], lines: Sequence[list[int]], words: Sequence
         return {}
     pelvis = found.get("pelvis", next((bone for bone in to_legs[::-1] if words[bone] in _PELVIS_WORDS), to_legs[-1]))
     spine = [pelvis, *(bone for bone in to_arms if bone not in lines[pelvis] and bone != found.get("neck"))]
-    return {"pelvis": pelvis} | {f"spine{n}": spine[round(n * (len(spine) - 1) / 3)] for n in (1, 2, 3)}
+    trunk = {"pelvis": pelvis} | {f"spine{n}": spine[round(n * (len(spine) - 1) / 3)] for n in (1, 2, 3)}
+    above = [line for line in lines if spine[-1] in line[:-1] and words[line[-1]] == "spine"]
+    if above and "head" not in found:  # Rigify numbers its spine on through the neck to the head.
+        trunk |= {"neck": min(above, key=len)[-1], "head": max(above, key=len)[-1]}
+    return trunk
 
 
 def _given(names: Sequence[str], bone_map: Mapping[str, str]) -> dict[str, int]:
