@@ -147,7 +147,7 @@ def _crossings(places: Tensor, faces: Tensor, counts: list[int]) -> Tensor:
 
 
 def write_error_picture(found: Frames, truth: Frames, frame: int, path: str | Path, size: int = 640) -> None:
-    """Save a PNG of both surfaces in one frame, from the camera and from the side, coloured by distance to the other."""
+    """Save a PNG of both surfaces in one frame, from front and side, each coloured by its distance to the other."""
     random, pictures, labels = np.random.default_rng(frame), [], []
     x, y = _sample(found, frame, random), _sample(truth, frame, random, _outer(truth))
     scale = cv2.applyColorMap(np.linspace(20, 245, 256).astype(np.uint8)[None], cv2.COLORMAP_TURBO)[0, :, ::-1]

@@ -3,6 +3,7 @@
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from zipfile import BadZipFile
 
 import numpy as np
@@ -26,7 +27,7 @@ def load_truth(path: str | Path) -> Truth:
                 arrays = {
                     name: archive[name] for name in ("vertices", "faces", "uv", "texture", "outer") if name in archive
                 }
-        except (BadZipFile, ValueError, EOFError, zlib.error, NotImplementedError) as error:
+        except (BadZipFile, ValueError, EOFError, zlib.error, RuntimeError, OSError, TokenError) as error:
             raise NsfError(f"{path}: is not a whole .npz file of plain arrays. Give a frames.npz.") from error
     if problem := _problem(arrays):
         raise NsfError(f"{path}: {problem}. Give a frames.npz, as `nsf animate` and `nsf reconstruct` write it.")

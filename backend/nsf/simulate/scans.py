@@ -74,10 +74,11 @@ def _read_scan(path: Path) -> Scan:
     try:
         mesh = trimesh.load_mesh(path, process=False)
         vertices, faces = np.array(mesh.vertices, np.float32), np.array(mesh.faces, np.int64)
-    except (ValueError, IndexError, KeyError, TypeError, ImportError) as error:
+    except Exception as error:  # trimesh passes on whatever its parsers run into.
         raise NsfError(f"{path}: is not a readable mesh ({error}). Export it again as OBJ or PLY.") from error
-    if not (len(faces) and faces.min() >= 0 and faces.max() < len(vertices) and np.isfinite(vertices).all()):
-        raise NsfError(f"{path}: holds no sound triangles. Give a mesh, not a point cloud.")
+    shaped = vertices.shape[1:] == faces.shape[1:] == (3,) and len(faces)
+    if not (shaped and faces.min() >= 0 and faces.max() < len(vertices) and np.isfinite(vertices).all()):
+        raise NsfError(f"{path}: is damaged, or holds no triangles. Give a mesh, not a point cloud.")
     scan, look = Scan(torch.from_numpy(vertices), torch.from_numpy(faces)), mesh.visual
     if isinstance(look, trimesh.visual.ColorVisuals) and look.defined:
         return replace(scan, colors=torch.from_numpy(look.vertex_colors[:, :3].astype(np.float32)))

@@ -12,7 +12,7 @@ from nsf.progress import SILENT, Progress
 from nsf.texture.alignment import blend_in_view, levelling_gains, refine_flow
 from nsf.texture.atlas import subdivided, surface_texels, to_texture
 from nsf.texture.filling import MID_GREY, fill_unseen
-from nsf.texture.lighting import fit_lighting, unlit
+from nsf.texture.lighting import fit_lighting, light_on
 from nsf.texture.pixels import Coverage, sample_image
 from nsf.texture.shots import Shot, Sighting, sight
 
@@ -21,7 +21,7 @@ __all__ = ["Shot", "bake_texture"]
 _FLOW_BLURS = (1.8, 0.7)  # Pixels, for each round of alignment.
 _VIEWS_PER_POINT = 4  # More views lower the noise, and blur what alignment left.
 _DISSENT = 45.0  # Colour levels from the other views at which one is half believed.
-_BARELY_SEEN = 0.02  # A point whose best view is poorer than this takes its colour from its surroundings.
+_BARELY_SEEN = 0.01  # A point whose best view is poorer than this takes its colour from its surroundings.
 _LIGHT_SAMPLES = 3000
 
 
@@ -51,8 +51,8 @@ def bake_texture(
     for blur in progress.part(0.3, 0.6).over(_FLOW_BLURS):
         blend, _, known = _consensus(sightings, flows, lights)
         flows = [
-            refine_flow(each, flow, *blend_in_view(each, blend, known), blur)
-            for each, flow in zip(sightings, flows, strict=True)
+            refine_flow(each, flow, *blend_in_view(each, blend * light, known), blur)
+            for each, flow, light in zip(sightings, flows, lights, strict=True)
         ]
     blend, merits, known = _consensus(sightings, flows, lights)
 
@@ -62,8 +62,8 @@ def bake_texture(
     texels = surface_texels(faces, uv, size)
     colors = texels.of_vertices(filled * (1 - shares.sum(1, keepdim=True)))
     for index in progress.part(0.7, 1).over(range(len(sightings))):
-        each, flow = sightings[index], flows[index]
-        gains = levelling_gains(each, flow, *blend_in_view(each, blend, known))
+        each, flow, light = sightings[index], flows[index], lights[index]
+        gains = levelling_gains(each, flow, *blend_in_view(each, blend * light, known)) / light
         _paint(colors, texels, faces, each, _moved(each.places, flow), gains * shares[:, index, None])
     return to_texture(texels, colors).to(device)
 
@@ -78,27 +78,27 @@ def _observe(sighting: Sighting, places: Tensor) -> tuple[Tensor, Tensor]:
     return found[:, :3], found[:, 3]
 
 
-def _fit_lights(sightings: list[Sighting], vertices: Tensor) -> tuple[Tensor, Tensor]:
+def _fit_lights(sightings: list[Sighting], vertices: Tensor) -> list[Tensor]:
+    """The light (V, 3) on the mesh in each shot."""
     step = max(1, len(vertices) // _LIGHT_SAMPLES)
     table = vertices.new_zeros(len(sightings), len(vertices[::step]), 7)
     for row, each in zip(table, sightings, strict=True):
         chosen = (each.seen % step == 0).nonzero()[:, 0]
         colors, trust = _observe(each, each.places[each.seen[chosen]])
         merits = trust * each.resolution[chosen].square()
-        row[each.seen[chosen] // step] = torch.cat([colors, each.normals[chosen], merits[:, None]], 1)
-    return fit_lighting(table[..., :3], table[..., 3:6], table[..., 6], vertices[::step])
+        row[each.seen[chosen] // step] = torch.cat([colors, each.normals[each.seen[chosen]], merits[:, None]], 1)
+    exposures, room = fit_lighting(table[..., :3], table[..., 3:6], table[..., 6], vertices[::step])
+    return [light_on(each.normals, exposure, room) for each, exposure in zip(sightings, exposures, strict=True)]
 
 
 def _consensus(
-    sightings: list[Sighting], flows: list[np.ndarray], lights: tuple[Tensor, Tensor]
+    sightings: list[Sighting], flows: list[np.ndarray], lights: list[Tensor]
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each vertex's colour (V, 3) by a robust mean, its views' merits (V, S), and how well it is known (V,), 0 to 1."""
     count, observed = len(sightings[0].places), []
-    for each, flow, exposure in zip(sightings, flows, lights[0], strict=True):
+    for each, flow, light in zip(sightings, flows, lights, strict=True):
         colors, trust = _observe(each, _moved(each.places.index_select(0, each.seen), flow))
-        observed.append(
-            (unlit(colors, each.normals, exposure, lights[1]).T, trust * each.resolution.square(), each.seen)
-        )
+        observed.append(((colors / light.index_select(0, each.seen)).T, trust * each.resolution.square(), each.seen))
     colors, merits, vertex = (torch.cat(parts, -1) for parts in zip(*observed, strict=True))
 
     def weighted_mean(weights: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from nsf.geometry.nearest import nearest_points
 
-_DARK = 10.0  # Added before taking logarithms, so that the noise in black cloth counts for little.
+_DARK = 4.0  # Added before taking logarithms, so that the noise in black cloth counts for little.
 _MOST_CORRECTION = 0.55  # As a logarithm.
 _LIKENESS = 0.15  # Nearby points whose logarithms differ by less than this are probably one material.
 _NEIGHBOUR_WEIGHT = 0.1
@@ -43,7 +43,6 @@ def fit_lighting(colors: Tensor, normals: Tensor, weights: Tensor, points: Tenso
     return solution[:shots] - level, solution[shots:]
 
 
-def unlit(colors: Tensor, normals: Tensor, exposure: Tensor, coefficients: Tensor) -> Tensor:
-    """`colors` (N, 3) of one shot, as they would be under even light."""
-    light = exposure + (harmonics(normals) @ coefficients).clamp(-_MOST_CORRECTION, _MOST_CORRECTION)
-    return ((colors + _DARK) * (-light).exp() - _DARK).clamp(min=0)
+def light_on(normals: Tensor, exposure: Tensor, coefficients: Tensor) -> Tensor:
+    """The factors (N, 3) by which one shot's light changes the colour of points with these `normals` (N, 3)."""
+    return (exposure + (harmonics(normals) @ coefficients).clamp(-_MOST_CORRECTION, _MOST_CORRECTION)).exp()

@@ -15,7 +15,8 @@ from nsf.texture.pixels import Coverage, cover, sample_image
 
 _DEPTH_TOLERANCE = 0.04  # Metres between mesh and depth, past which a pixel shows something else, such as an arm.
 _EDGE_STEP = 0.04  # Metres between neighbouring pixels that make an outline, across which colour bleeds.
-_EDGE_MARGIN = 0.03  # Metres from an outline at which trust is whole: colour is often registered that badly.
+_EDGE_RAMP = 3.0  # Pixels over which trust grows, from an outline and the colour that has bled over it.
+_MOST_BLEED = 0.035  # Metres that the background's colour may reach over the outline, when it is badly registered.
 _UNEXPOSED = 6  # A whole row or column darker than this lies outside the colour camera's field of view.
 
 
@@ -49,10 +50,10 @@ class Sighting:
     coverage: Coverage
     places: Tensor
     """(V, 2) of every vertex."""
+    normals: Tensor
+    """(V, 3) in the camera frame."""
     seen: Tensor
     """(N,) the vertices that the camera sees."""
-    normals: Tensor
-    """(N, 3) of those, in the camera frame."""
     resolution: Tensor
     """(N,) how squarely and closely they are seen: 1 is head-on at two metres."""
     pixel_size: float
@@ -72,9 +73,12 @@ def sight(shot: Shot, vertices: Tensor, faces: Tensor) -> Sighting | None:
         return None
     pixel_size = float(np.median(measured[agreed])) / camera.fx
     inner = agreed & ~_behind_step(modelled, pixel_size) & ~_behind_step(measured * person, pixel_size)
-    margin = max(_EDGE_MARGIN / pixel_size, 3.0)
-    distance = cv2.distanceTransform(np.pad(inner, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
-    trust = np.minimum(distance / margin, 1) ** 2 / (1 + ((modelled - measured) / (_DEPTH_TOLERANCE / 2)) ** 2)
+    bleed = _bleed(shot, max(4, round(_MOST_BLEED / pixel_size)))
+    clear = _clearance(person) > bleed
+    if not clear.any():
+        return None
+    trust = ((_clearance(inner) - bleed) / _EDGE_RAMP).clip(0, 1) ** 2
+    trust /= 1 + ((modelled - measured) / (_DEPTH_TOLERANCE / 2)) ** 2
 
     normals = vertex_normals(vertices, faces)
     facing = -(normals * normalize(vertices)).sum(1)
@@ -82,13 +86,39 @@ def sight(shot: Shot, vertices: Tensor, faces: Tensor) -> Sighting | None:
     front = sample_image(torch.from_numpy(modelled)[..., None], projected[seen, :2], "nearest")[:, 0]
     seen = seen[(projected[seen, 2] - front).abs() < pixel_size * (1 + 1 / facing[seen].clamp(min=0.25))]
 
-    photo = spread(shot.photo, np.kron(person, np.ones((shot.color_scale,) * 2, bool)))
+    photo = spread(shot.photo, np.kron(clear, np.ones((shot.color_scale,) * 2, bool)))
     image = torch.from_numpy(cv2.resize(photo, person.shape[::-1], interpolation=cv2.INTER_AREA)).float()
     resolution = facing[seen] * (2 / projected[seen, 2])
     places = projected[:, :2].contiguous()
-    return Sighting(
-        photo, image, torch.from_numpy(trust), coverage, places, seen, normals[seen], resolution, pixel_size
+    return Sighting(photo, image, torch.from_numpy(trust), coverage, places, normals, seen, resolution, pixel_size)
+
+
+def _clearance(region: np.ndarray) -> np.ndarray:
+    """Each pixel's distance to the nearest one outside `region`."""
+    return cv2.distanceTransform(np.pad(region, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
+
+
+def _bleed(shot: Shot, reach: int) -> float:
+    """Over how many pixels, up to `reach`, the person's rim often has the background's colour and not their own."""
+    person = shot.view.mask
+    rings = _clearance(person).round().astype(int)
+    core, background = rings > reach, (_clearance(~person) > 2) & (shot.view.depth_mm > 0)
+    if not background.any():
+        background = ~person
+    if not (core.any() and background.any()):
+        return 0.0
+    image = cv2.resize(shot.photo, person.shape[::-1], interpolation=cv2.INTER_AREA)
+    # Only beside a core: a hand has none of its own, and would be compared with a sleeve.
+    rim = person & ~core & (cv2.distanceTransform((~core).view(np.uint8), cv2.DIST_L2, 3) + rings < reach + 2.5)
+    own, behind = (spread(image, source)[rim].astype(np.float32) for source in (core, background))
+    contrast = np.square(behind - own).sum(1)
+    telling = contrast > 50**2
+    foreign = ((image[rim] - own) * (behind - own)).sum(1) > 0.4 * contrast
+    foreign_count, count = (
+        np.bincount(rings[rim][chosen], minlength=reach + 1) for chosen in (foreign & telling, telling)
     )
+    spoilt = int(np.cumprod(foreign_count[1:] > 0.08 * count[1:] + 2).sum())
+    return spoilt + 1.0 if spoilt else 0.0
 
 
 def _exposed(shot: Shot) -> np.ndarray:
