@@ -2,8 +2,9 @@
 
 import numpy as np
 
-_RIDGES = (1e-4, 1e-5, 1e-6)  # Falling step by step avoids the local minima of the last.
-_ZOOM_GAIN = 0.15  # A change of scale must explain this much, in log variance a pattern, to count as one.
+_RIDGES = (1e-4, 1e-5, 1e-6, 1e-7)  # Falling step by step avoids the local minima of the last.
+_RIDGE_COST = 0.025  # A ridge shrinks the turns, so each step of it must explain this much, in log variance a pattern.
+_ZOOM_GAIN = 0.15  # A change of scale must explain this much to count as one.
 
 
 def nearest_rotations(rows: np.ndarray) -> np.ndarray:
@@ -37,14 +38,15 @@ def rigid_cameras(views: np.ndarray) -> np.ndarray:
 def nonrigid_cameras(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rotations (T, 3, 3) and scales (T,) from whichever blend of the points moves most like a rigid frame."""
     start = _rigid_mix(views)
-    options = [(0.0, nearest_rotations(views @ start), np.ones(len(views)))]
+    options = [(_RIDGE_COST * len(_RIDGES), nearest_rotations(views @ start), np.ones(len(views)))]
     for zooms in (False, True):
         mix = start
-        for ridge in _RIDGES:
+        for step, ridge in enumerate(_RIDGES, 1):
             mix = _refine_mix(views, mix, ridge, zooms)
             rows = views @ mix
             scales = np.linalg.norm(rows, axis=(1, 2)).clip(1e-3) if zooms else np.ones(len(views))
-            options.append((_ZOOM_GAIN * zooms, nearest_rotations(rows), scales / np.exp(np.log(scales).mean())))
+            handicap = _ZOOM_GAIN * zooms + _RIDGE_COST * (len(_RIDGES) - step)
+            options.append((handicap, nearest_rotations(rows), scales / np.exp(np.log(scales).mean())))
     costs = [
         handicap + np.linalg.slogdet(deformation(views / scales[:, None, None], rotations, 1e-3))[1] / views.shape[2]
         for handicap, rotations, scales in options

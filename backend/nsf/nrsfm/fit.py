@@ -6,22 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from nsf.errors import NsfError
-from nsf.nrsfm.cameras import view_spread
 from nsf.nrsfm.flow import track_video
 from nsf.nrsfm.gaps import fill_gaps
 from nsf.nrsfm.model import DeformingMesh
-from nsf.nrsfm.presets import default_shapes, keyed, paper_mesh, rigid_mesh
+from nsf.nrsfm.presets import default_mesh, paper_mesh, rigid_mesh
 from nsf.nrsfm.reading import TRACK_SUFFIXES, read_tracks
 from nsf.nrsfm.settings import PaperSettings
-from nsf.nrsfm.subspace import Subspace, find_subspace
+from nsf.nrsfm.start import start_from
 from nsf.nrsfm.surface import image_uv, triangulate
 from nsf.nrsfm.tracks import Tracks, check_enough
 from nsf.nrsfm.video import Box
 from nsf.progress import SILENT, Progress
 
 PRESETS = ("default", "paper", "rigid")
-_LEAST_TURN = 3.0  # Degrees each way.
-_DEEPEST = 6.0  # Times the object's size in the image.
 
 
 def reconstruct_video(
@@ -49,24 +46,17 @@ def reconstruct_video(
     progress, seen = progress.part(share, 1), tracks.visible
     assert seen is not None
     check_enough(seen, tracks.name)
-    filled = fill_gaps(tracks.positions, seen, progress.part(0, 0.1, "Filling gaps"))
-    subspace = find_subspace(filled)
-    if np.sqrt(np.square(subspace.views[..., 2]).mean()) < 3 * subspace.noise:
-        raise _too_little_rotation(tracks)
-
-    solving = progress.part(0.15, 0.95, "Solving for depth")
+    start = start_from(fill_gaps(tracks.positions, seen, progress.part(0, 0.1, "Filling gaps")), tracks.name)
+    solving = progress.part(0.1, 0.95, "Solving for depth")
     if preset == "default":
-        shapes, rotations, scales = default_shapes(subspace, solving)
-        _check_depth(tracks, subspace, shapes, rotations)
-        if fixed_camera:
-            shapes, rotations = rotations @ shapes, np.tile(np.eye(3), (len(shapes), 1, 1))
-        mesh = keyed(subspace, shapes, rotations, scales)
+        middle = (
+            start.subspace.centres.mean(0) if tracks.image is None else np.array(tracks.image.shape[1::-1]) / 2 - 0.5
+        )
+        mesh = default_mesh(start, middle.astype(np.float32), fixed_camera, solving)
     else:
-        mesh = rigid_mesh(subspace)
-        _check_depth(tracks, subspace, (subspace.patterns @ mesh.mean).T / subspace.size, mesh.rotations)
+        mesh = _facing(rigid_mesh(start.subspace), tracks.reference)
         if preset == "paper":
-            mesh = _facing(mesh, tracks.reference)
-            mesh = paper_mesh(mesh, subspace, filled, tracks.reference, paper, fixed_camera, device, solving)
+            mesh = paper_mesh(mesh, start, tracks.reference, paper, fixed_camera, device, solving)
     progress.part(0.95, 1, "Meshing")(0)
     mesh = _surfaced(_facing(mesh, tracks.reference), tracks)
     progress.part(0.95, 1, "Meshing")(1)
@@ -110,25 +100,14 @@ def is_tracked(source: str | Path | Tracks) -> bool:
     return isinstance(source, Tracks) or Path(source).suffix.lower() in TRACK_SUFFIXES
 
 
-def _too_little_rotation(tracks: Tracks) -> NsfError:
-    return NsfError(
-        f"{tracks.name}: too little rotation to tell depth, or the object is flat. "
-        "Let it turn, or move the camera round it, by 15 degrees or more each way."
-    )
-
-
-def _check_depth(tracks: Tracks, subspace: Subspace, shapes: np.ndarray, rotations: np.ndarray) -> None:
-    depth = np.linalg.norm(rotations[:, 2:] @ shapes) / np.linalg.norm(subspace.views)
-    if not (view_spread(rotations) >= _LEAST_TURN and depth < _DEEPEST):
-        raise _too_little_rotation(tracks)
-
-
 def _facing(mesh: DeformingMesh, reference: int) -> DeformingMesh:
-    """In the reference camera's axes and scale, and the twin that bulges towards that camera, as most things do."""
+    """In the reference camera's axes and scale, and, unless perspective tells, the twin that bulges towards it."""
     turn, scale = mesh.rotations[reference], mesh.scales[reference]
     to_reference = (scale * turn.T).astype(np.float32)
     mean, keys = mesh.mean @ to_reference, mesh.keys @ to_reference
     mesh = replace(mesh, mean=mean, keys=keys, rotations=mesh.rotations @ turn.T, scales=mesh.scales / scale)
+    if mesh.focal:
+        return mesh
     across = mean[:, :2].astype(float)
     design = np.column_stack(
         [np.square(across).sum(1) / np.abs(across).max(), across, np.full(len(mean), across.std())]
@@ -140,8 +119,9 @@ def _surfaced(mesh: DeformingMesh, tracks: Tracks) -> DeformingMesh:
     assert tracks.visible is not None
     reference, faces = tracks.reference, tracks.faces
     shape = mesh.decode(mesh.codes[reference])
+    flat = mesh.project(shape + np.append(mesh.centres[reference], 0))
     if faces is None:
         known = np.flatnonzero(tracks.visible.sum(0) >= 3).astype(np.int32)
-        faces = known[triangulate(shape[known, :2], shape[known])]
-    uv = None if tracks.image is None else image_uv(shape[:, :2] + mesh.centres[reference], faces, tracks.image)
+        faces = known[triangulate(flat[known], shape[known])]
+    uv = None if tracks.image is None else image_uv(flat, faces, tracks.image)
     return replace(mesh, faces=faces.astype(np.int32), uv=uv, texture=tracks.image, fps=tracks.fps)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from scipy.spatial import cKDTree
 
 from nsf.errors import NsfError
 from nsf.nrsfm.tracks import MOST_POSITIONS, Tracks
@@ -14,9 +15,10 @@ from nsf.progress import SILENT, Progress
 
 _SIDE, _FRAME_SIDE = 400, 1920  # The most pixels across the object and across the frame while tracking.
 _MARGIN = 24
-_POINTS = 10_000
+_POINTS, _FEWEST = 10_000, 50
 _MATCH = 0.6  # The correlation with the reference below which a point counts as hidden.
 _LEAST_SEEN = 0.6  # Points seen in a smaller share of the frames are left out.
+_RAGGED = 0.5  # So are those that stray this many pixels from their neighbours, and four times the usual distance.
 
 
 def track_video(
@@ -54,12 +56,26 @@ def track_video(
     moving = kept & (travel > 0.5 / follower.zoom.min())
     if moving.sum() > 0.05 * kept.sum():  # What stands still beside a moving object is its background.
         kept = moving
-    if kept.sum() < 50:
+    if kept.sum() >= _FEWEST:
+        kept[kept] = _coherent(positions[:, kept] * follower.zoom, place)
+    if kept.sum() < _FEWEST:
         raise NsfError(
             f"{path}: too few points could be followed ({kept.sum()}). "
             "Choose a larger region with visible texture, or frames in which it stays in view."
         )
     return Tracks(positions[:, kept], seen[:, kept], image[..., ::-1].copy(), place, fps=video.fps, name=str(path))
+
+
+def _coherent(positions: np.ndarray, reference: int) -> np.ndarray:
+    """(P,) flags for the points that move with their neighbours. The others slid off an edge or onto the background."""
+    sample, start = positions[:: -(-len(positions) // 100)], positions[reference]
+    near = cKDTree(start).query(start, 25)[1]
+    design = np.dstack([start[near] - start[:, None], np.ones(near.shape)])
+    blend = np.linalg.pinv(design)[:, 2]  # Gives a point's place under the affine map that its neighbours follow.
+    strays = np.sqrt(
+        np.mean([np.square((frame[near] * blend[..., None]).sum(1) - frame).sum(1) for frame in sample], 0)
+    )
+    return (strays[near[:, :9]] <= max(_RAGGED, 4 * np.median(strays))).all(1)
 
 
 class _Follower:

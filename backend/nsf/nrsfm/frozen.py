@@ -8,11 +8,13 @@ from scipy.spatial.transform import Rotation
 from nsf.errors import NsfError
 from nsf.nrsfm.cameras import nearest_rotations
 from nsf.nrsfm.model import DeformingMesh
+from nsf.nrsfm.perspective import straightened
 from nsf.nrsfm.tracks import Tracks, visible_positions
 from nsf.progress import SILENT, Progress
 
 _FEWEST_SEEN = 4
 _STARTS = 200  # Fitted frames that are tried as the first guess.
+_PERSPECTIVE_ROUNDS = 3
 _CHUNK = 8192
 
 
@@ -51,6 +53,16 @@ class FrozenDecoder:
         return vertices
 
     def _fitted(
+        self, positions: np.ndarray, seen: np.ndarray, name: str, progress: Progress
+    ) -> tuple[DeformingMesh, np.ndarray]:
+        rounds = _PERSPECTIVE_ROUNDS if self.mesh.focal and positions.shape[2] == 2 else 1
+        mesh, places = self._orthographic(positions, seen, name, progress.part(0, 1 / rounds))
+        for done in range(1, rounds):
+            flat = straightened(positions, mesh.vertices()[..., 2], mesh.focal, mesh.principal) * seen[..., None]
+            mesh, places = self._orthographic(flat, seen, name, progress.part(done / rounds, (done + 1) / rounds))
+        return mesh, places
+
+    def _orthographic(
         self, positions: np.ndarray, seen: np.ndarray, name: str, progress: Progress
     ) -> tuple[DeformingMesh, np.ndarray]:
         count = len(self.mesh.mean)

@@ -23,13 +23,20 @@ def save_glb(mesh: DeformingMesh, path: str | Path) -> None:
         height, width = mesh.texture.shape[:2]
         middle = np.array([width - 1, height - 1]) / 2
     rotations = mesh.rotations.swapaxes(1, 2) * np.outer(_Y_UP, _Y_UP)
+    distance, opening = np.full(len(rotations), 3.0), height * unit
+    if mesh.focal:
+        middle, distance, opening = (
+            mesh.principal,
+            mesh.focal / mesh.scales * unit,
+            2 * np.arctan2(height / 2, mesh.focal),
+        )
     aside = (middle - mesh.centres) / mesh.scales[:, None] * unit
-    positions = (rotations @ np.column_stack([aside * _Y_UP[:2], np.full(len(aside), 3.0)])[..., None])[..., 0]
+    positions = (rotations @ np.column_stack([aside * _Y_UP[:2], distance])[..., None])[..., 0]
     write_glb(
         path,
         Surface(mesh.mean * (_Y_UP * unit), mesh.faces, mesh.uv, mesh.texture),
         morphs=Morphs(mesh.keys * (_Y_UP * unit), mesh.weights),
-        camera=View(rotations, positions, width / height, height * unit, orthographic=True),
+        camera=View(rotations, positions, width / height, opening, orthographic=not mesh.focal),
         fps=mesh.fps,
         name=Path(path).stem,
     )

@@ -9,11 +9,12 @@ import numpy as np
 from nsf.frames import Frames
 from nsf.nrsfm import rhythm
 from nsf.nrsfm.cameras import view_spread
+from nsf.nrsfm.perspective import foreshortening
 from nsf.nrsfm.tracks import DEFAULT_FPS
 
 _MIRROR = np.array([1, 1, -1], np.float32)
 _STILL = 2e-3  # A deformation below this share of the object's size is noise, with neither period nor states.
-_SLIGHT_TURN = 8.0  # Degrees.
+_SLIGHT_TURN = 12.0  # Degrees.
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Decoder:
 class DeformingMesh:
     """In frame t the camera sees `scales[t] * shape @ rotations[t].T + (*centres[t], 0)`.
 
-    `shape` is `mean + weights[t] . keys`. The camera is orthographic: x right, y down and z away from it, in the
+    `shape` is `mean + weights[t] . keys`. The camera's axes are x right, y down and z away from it, in the
     tracks' units. The object's own axes are the camera's in the reference frame.
     """
 
@@ -61,6 +62,11 @@ class DeformingMesh:
     fps: float = DEFAULT_FPS
     misfit: float = 0.0
     """The root mean square distance between the visible tracks and the mesh, in the image."""
+
+    focal: float = 0.0
+    """In the tracks' units; 0 for an orthographic camera. The object's origin is `focal / scales[t]` away."""
+    principal: np.ndarray = field(default_factory=lambda: np.zeros(2, np.float32))
+    """(2,), where the camera's axis meets the image."""
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -96,24 +102,30 @@ class DeformingMesh:
         return self.decode((1 - fraction) * self.codes[first] + fraction * self.codes[second])
 
     def vertices(self) -> np.ndarray:
-        """(T, P, 3) in the camera's axes: x and y lie on the tracks."""
+        """(T, P, 3) in the camera's axes, with depth 0 at the object's centre. `project` lays them on the tracks."""
         shapes = self.decode(self.codes)
         for shape, rotation, scale, centre in zip(shapes, self.rotations, self.scales, self.centres, strict=True):
             shape[:] = shape @ (scale * rotation.T).astype(np.float32) + np.float32([*centre, 0])
         return shapes
 
+    def project(self, vertices: np.ndarray) -> np.ndarray:
+        """Where `vertices` (..., 3) in the camera's axes show in the image: (..., 2)."""
+        if not self.focal:
+            return vertices[..., :2]
+        return self.principal + (vertices[..., :2] - self.principal) / foreshortening(vertices[..., 2], self.focal)
+
     def distance(self, positions: np.ndarray, seen: np.ndarray) -> float:
         """The root mean square distance in the image to tracks (T, P, 2) where `seen`, over a sample of points."""
         some = slice(None, None, max(1, len(self.mean) // 2000))
         vertices = replace(self, mean=self.mean[some], keys=self.keys[:, some]).vertices()
-        gaps = (vertices[..., :2] - positions[:, some])[seen[:, some]]
+        gaps = (self.project(vertices) - positions[:, some])[seen[:, some]]
         return float(np.sqrt(np.square(gaps, dtype=float).sum() / max(len(gaps), 1)))
 
     def frames(self) -> Frames:
         return Frames(self.vertices(), self.faces, self.uv, self.texture, period=round(self.period))
 
     def flipped(self) -> "DeformingMesh":
-        """The twin with depth mirrored, which gives the very same tracks."""
+        """The twin with depth mirrored, which an orthographic camera cannot tell from this one."""
         rotations = self.rotations * np.outer(_MIRROR, _MIRROR)
         return replace(self, mean=self.mean * _MIRROR, keys=self.keys * _MIRROR, rotations=rotations)
 
@@ -123,6 +135,7 @@ class DeformingMesh:
         lines = [
             f"{len(self.codes):,} frames, {len(self.mean):,} points, {len(self.keys)} shape keys",
             f"Distance from the tracks: {self.misfit:.3g}",
+            f"Camera: focal length about {float(f'{self.focal:.2g}'):g}" if self.focal else "Camera: orthographic",
             f"Period: {self.period:.1f} frames" if self.period else "Period: none",
             f"States: {self.states().max() + 1}",
         ]

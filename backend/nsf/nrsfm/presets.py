@@ -4,17 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from nsf.nrsfm.cameras import nonrigid_cameras, rigid_cameras, rigid_shape
+from nsf.nrsfm.cameras import rigid_cameras, rigid_shape
 from nsf.nrsfm.edges import neighbour_edges, stretch
 from nsf.nrsfm.model import Decoder, DeformingMesh
+from nsf.nrsfm.perspective import inverse_focal, straightened
 from nsf.nrsfm.settings import PaperSettings
 from nsf.nrsfm.solver import solve
+from nsf.nrsfm.start import Start, start_from
 from nsf.nrsfm.subspace import Subspace
 from nsf.nrsfm.surface import triangulate
 from nsf.progress import Progress
 
 MOST_KEYS = 48
 _DROPPED = 5e-4  # Keys that together move the shape by less than this share of its size are left out.
+_PERSPECTIVE_ROUNDS = 3
 _STEADY = 0.04  # A scale that varies by less than this is part of the deformation, not of the camera.
 
 
@@ -27,8 +30,7 @@ def rigid_mesh(subspace: Subspace) -> DeformingMesh:
 
 def paper_mesh(
     rigid: DeformingMesh,
-    subspace: Subspace,
-    positions: np.ndarray,
+    start: Start,
     reference: int,
     settings: PaperSettings | None,
     fixed_camera: bool,
@@ -39,9 +41,9 @@ def paper_mesh(
     from nsf.device import choose_device  # torch takes seconds to load, and only this preset needs it.
     from nsf.nrsfm.paper import train
 
-    settings, count = settings or PaperSettings(), len(rigid.mean)
+    settings, count, subspace = settings or PaperSettings(), len(rigid.mean), start.subspace
     some = np.sort(np.random.default_rng(0).permutation(count)[: settings.points])
-    tracks = (positions[:, some] - subspace.centres[:, None]).swapaxes(1, 2)
+    tracks = (start.positions[:, some] - subspace.centres[:, None]).swapaxes(1, 2)
     rotations = np.tile(np.eye(3), (len(tracks), 1, 1)) if fixed_camera else rigid.rotations
     faces, where = triangulate(tracks[reference].T), choose_device(device)
     trained = train(tracks, rigid.mean[some].T, rotations, faces, settings, fixed_camera, where, progress)
@@ -65,16 +67,35 @@ def paper_mesh(
     )
 
 
-def default_shapes(subspace: Subspace, progress: Progress) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Shapes (T, 3, R), rotations (T, 3, 3) and scales (T,)."""
-    rotations, scales = nonrigid_cameras(subspace.views)
+def default_mesh(start: Start, principal: np.ndarray, fixed_camera: bool, progress: Progress) -> DeformingMesh:
+    """Solve; then, for as long as the depth reveals perspective, take that out of the tracks and solve again."""
+    positions = start.positions
+    mesh = first = _solved(start, fixed_camera, False, progress.part(0, 0.6))
+    for done in range(_PERSPECTIVE_ROUNDS):
+        depths = mesh.vertices()[..., 2]
+        bend = inverse_focal(positions, depths)
+        if not bend:
+            return first
+        last = done == _PERSPECTIVE_ROUNDS - 1
+        stage = progress.part(0.6 + 0.08 * done, 1 if last else 0.68 + 0.08 * done, "Removing perspective")
+        start = start_from(straightened(positions, depths, 1 / bend, principal), start.name)
+        mesh = replace(_solved(start, fixed_camera, not last, stage), focal=1 / abs(bend), principal=principal)
+    everywhere = np.ones(positions.shape[:2], bool)
+    return min(mesh, mesh.flipped(), key=lambda twin: twin.distance(positions, everywhere))
+
+
+def _solved(start: Start, fixed_camera: bool, rough: bool, progress: Progress) -> DeformingMesh:
+    subspace, scales = start.subspace, start.scales[:, None, None]
     edges = neighbour_edges(subspace)
-    solution = solve(subspace.views / scales[:, None, None], rotations, subspace.noise, edges, progress)
-    shapes = solution.shapes * scales[:, None, None]
+    solution = solve(subspace.views / scales, start.rotations, subspace.noise, edges, rough, progress)
+    shapes, rotations = solution.shapes * scales, solution.rotations
+    start.check_depth(shapes, rotations)
     scales = stretch(shapes, edges)[0]
     if np.log(scales).std() < _STEADY:
         scales = np.ones(len(scales))
-    return shapes / scales[:, None, None], solution.rotations, scales
+    if fixed_camera:
+        shapes, rotations = rotations @ shapes, np.tile(np.eye(3), (len(shapes), 1, 1))
+    return keyed(subspace, shapes / scales[:, None, None], rotations, scales)
 
 
 def keyed(subspace: Subspace, shapes: np.ndarray, rotations: np.ndarray, scales: np.ndarray) -> DeformingMesh:

@@ -19,7 +19,7 @@ from nsf.progress import SILENT, Progress
 _ROUNDNESS = (0.2, 0.005)  # At the start and at the end: the prior is trusted more as it is learned.
 _WORK, _STEPS = 8000, (14, 80)  # Frames times steps. A long sequence holds more evidence and settles sooner.
 _TRIAL_FRAMES, _TRIAL_STEPS = 100, 20
-_STRAIN_KEPT = 0.5  # The object keeps its lengths if asking it to removes at least half of the strain.
+_STRAIN_KEPT = 0.56  # Asked to keep its lengths, cloth is left with under this share of its strain, and skin with more.
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,17 @@ class Solution:
 
 
 def solve(
-    views: np.ndarray, rotations: np.ndarray, noise: float, edges: np.ndarray, progress: Progress = SILENT
+    views: np.ndarray, rotations: np.ndarray, noise: float, edges: np.ndarray, rough: bool, progress: Progress = SILENT
 ) -> Solution:
     """From `views` (T, 2, R) and first `rotations`. The `edges` keep their lengths only if a trial shows they can."""
-    steps = int(np.clip(_WORK // len(views), *_STEPS))
+    steps = _STEPS[0] if rough else int(np.clip(_WORK // len(views), *_STEPS))
     free = refine(views, rotations, noise, steps, None, progress.part(0, 0.65))
     some = slice(None, None, -(-len(views) // _TRIAL_FRAMES))
-    trial = refine(views[some], rotations[some], noise, _TRIAL_STEPS, edges, progress.part(0.65, 0.85))
+    trial = refine(views[some], rotations[some], noise, min(steps, _TRIAL_STEPS), edges, progress.part(0.65, 0.85))
     if typical_strain(trial.shapes, edges) > _STRAIN_KEPT * typical_strain(free.shapes[some], edges):
         return free
+    if rough and len(views) <= _TRIAL_FRAMES:
+        return trial
     return refine(views, rotations, noise, max(steps // 2, _STEPS[0]), edges, progress.part(0.85, 1))
 
 

@@ -11,7 +11,8 @@ from nsf.files import replacing
 from nsf.nrsfm.model import Decoder, DeformingMesh
 
 FORMAT, VERSION = "nsf-deforming-mesh", 1
-_PLAIN = ("mean", "codes", "rotations", "scales", "centres", "faces", "uv", "texture")
+_PLAIN = ("mean", "codes", "rotations", "scales", "centres", "principal", "faces", "uv", "texture")
+_NUMBERS = ("fps", "misfit", "focal")
 _STEPS = np.iinfo(np.int16).max
 
 
@@ -22,7 +23,7 @@ def save_mesh(mesh: DeformingMesh, path: Path) -> None:
     arrays["keys"] = np.rint(mesh.keys / arrays["key_steps"]).astype(np.int16)
     for layer, (matrix, bias) in enumerate(zip(mesh.decoder.matrices, mesh.decoder.biases, strict=True)):
         arrays[f"matrix{layer}"], arrays[f"bias{layer}"] = matrix, bias
-    facts = {"format": FORMAT, "version": str(VERSION), "fps": str(mesh.fps), "misfit": str(mesh.misfit)}
+    facts = {"format": FORMAT, "version": str(VERSION), **{name: str(getattr(mesh, name)) for name in _NUMBERS}}
     with replacing(path) as file:
         file.write(save({name: np.ascontiguousarray(array) for name, array in arrays.items()}, facts))
 
@@ -43,8 +44,7 @@ def load_mesh(path: Path) -> DeformingMesh:
             mesh = DeformingMesh(
                 keys=arrays["keys"] * arrays["key_steps"],
                 decoder=decoder,
-                fps=float(facts["fps"]),
-                misfit=float(facts["misfit"]),
+                **{name: float(facts[name]) for name in _NUMBERS},
                 **{name: arrays[name] for name in _PLAIN if name in arrays},
             )
             _check(mesh)
@@ -62,6 +62,7 @@ def _check(mesh: DeformingMesh) -> None:
         (mesh.rotations, (frames, 3, 3)),
         (mesh.scales, (frames,)),
         (mesh.centres, (frames, 2)),
+        (mesh.principal, (2,)),
         (mesh.faces, (faces, 3)),
     ]
     if mesh.uv is not None:

@@ -1,30 +1,29 @@
 """The frames of a video or of a folder of images, and the region of one that holds the object."""
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from nsf.capture.formats.common import LONGEST_COLOR_SIDE, check_size, in_order, open_image, parsing, read_rgb, visible
 from nsf.errors import NsfError
 from nsf.nrsfm.tracks import DEFAULT_FPS, MOST_FRAMES
 
 Box = tuple[float, float, float, float]
 """Left, top, width and height in pixels, from the image's top left corner."""
 
-MOST_PIXELS = 8192 * 8192
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
 
 
 class Video:
-    """Reads `frames` (numbered from 0; all by default) one at a time, as BGR."""
+    """Reads `frames` (numbered from 0; all by default) one at a time, in OpenCV's BGR order."""
 
     def __init__(self, path: Path, frames: range | None = None) -> None:
         self.path, self.fps, self._images = path, DEFAULT_FPS, []
         if path.is_dir():
-            self._images = sorted((file for file in path.iterdir() if _is_image(file)), key=_counting_order)
+            self._images = in_order(file for file in visible(path) if file.suffix.lower() in _IMAGE_SUFFIXES)
             count = len(self._images)
         else:
             capture = self._open()
@@ -48,13 +47,12 @@ class Video:
             size = size or image.shape[:2]
             if image.shape[:2] != size:
                 raise NsfError(f"{self.path}: frame {frame} differs in size from the first. Give frames of one size.")
-            if size[0] * size[1] > MOST_PIXELS:
-                raise NsfError(f"{self.path}: is past the limit of {MOST_PIXELS:,} pixels a frame. Scale it down.")
             yield image
 
     def _decoded(self) -> Iterator[np.ndarray]:
         if self._images:
-            yield from (read_image(self._images[frame]) for frame in self.frames)
+            files = (self._images[frame] for frame in self.frames)
+            yield from (cv2.cvtColor(read_rgb(file, file), cv2.COLOR_RGB2BGR) for file in files)
             return
         capture = self._open()
         try:
@@ -62,6 +60,7 @@ class Video:
                 if not capture.grab():
                     return
                 if frame in self.frames and (image := capture.retrieve()[1]) is not None:
+                    check_size(self.path, image.shape[1], image.shape[0], LONGEST_COLOR_SIDE)
                     yield image
         finally:
             capture.release()
@@ -77,16 +76,6 @@ class Video:
         return capture
 
 
-def read_image(path: Path, mode: int = cv2.IMREAD_COLOR) -> np.ndarray:
-    try:
-        image = cv2.imdecode(np.fromfile(path, np.uint8), mode)
-    except cv2.error:
-        image = None
-    if image is None:
-        raise NsfError(f"{path}: is damaged, or not an image. Replace or remove it.")
-    return image
-
-
 def object_region(
     size: tuple[int, ...], box: Box | None, mask: str | Path | np.ndarray | None, name: str
 ) -> np.ndarray:
@@ -98,9 +87,7 @@ def object_region(
         x, y = np.arange(width) + 0.5, np.arange(height)[:, None] + 0.5
         region &= (x > left) & (x < left + across) & (y > top) & (y < top + down)
     if mask is not None:
-        values = mask if isinstance(mask, np.ndarray) else read_image(Path(mask), cv2.IMREAD_UNCHANGED)
-        if values.ndim == 3:  # A cut-out's alpha says where the object is; otherwise the brightness does.
-            values = values[..., 3] if values.shape[2] == 4 and np.ptp(values[..., 3]) else values[..., :3].max(2)
+        values = mask if isinstance(mask, np.ndarray) else _read_mask(Path(mask))
         if values.shape != region.shape:
             raise NsfError(f"{name}: the mask is not {width} x {height} pixels like the frames. Give one that is.")
         region &= values > values.max() / 2
@@ -109,9 +96,8 @@ def object_region(
     return region
 
 
-def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in _IMAGE_SUFFIXES and not path.name.startswith(".")
-
-
-def _counting_order(path: Path) -> list[str | int]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path.name.lower()))]
+def _read_mask(path: Path) -> np.ndarray:
+    """A cut-out's alpha says where the object is; otherwise the brightness does."""
+    with parsing(path, "an image", "Save the mask as a PNG"), open_image(path, path, LONGEST_COLOR_SIDE) as image:
+        values = np.array(image.convert("RGBA"))
+    return values[..., 3] if np.ptp(values[..., 3]) else values[..., :3].max(2)
