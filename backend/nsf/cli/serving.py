@@ -1,5 +1,16 @@
-from nsf.cli.common import Commands
+"""The command that Blender starts."""
+
+import argparse
+
+from nsf.cli.common import Commands, add_command
 
 
 def add_commands(commands: Commands) -> None:
-    pass
+    add_command(commands, "serve", serve)
+
+
+def serve(options: argparse.Namespace) -> None:
+    """Answer the Blender add-on's requests on standard input and output."""
+    from nsf.server import serve_standard_streams
+
+    serve_standard_streams()

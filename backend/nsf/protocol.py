@@ -1,0 +1,372 @@
+"""The messages between Blender and `nsf serve`. Blender imports this, so it needs only numpy.
+
+On the pipe a message is its header's length (four bytes, little-endian), a JSON header, and the raw arrays that the
+header lists. Each request is answered by any number of `Status` messages, then by its reply or a `Failure`.
+Geometry is in Blender's frame: metres, z up, the rest pose facing -y.
+"""
+
+import json
+import math
+from dataclasses import dataclass, fields
+from functools import cache
+from types import UnionType
+from typing import IO, Any, ClassVar, Generic, TypeVar, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+VERSION = 1
+LONGEST_HEADER = 1 << 22
+LARGEST_MESSAGE = 1 << 33
+DTYPES = ("|b1", "|u1", "<i4", "<i8", "<f4", "<f8")
+
+
+class ProtocolError(Exception):
+    """The pipe carried something that is no message of this version. Nothing after it can be trusted."""
+
+
+class Message:
+    kinds: ClassVar[dict[str, type["Message"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        Message.kinds[cls.__name__] = cls
+
+
+Reply = TypeVar("Reply", bound=Message)
+
+
+class Request(Message, Generic[Reply]):
+    """A message to the backend, whose parameter is the type of the reply."""
+
+
+# Replies, and the parts that messages share.
+
+
+@dataclass(frozen=True)
+class Surface(Message):
+    vertices: np.ndarray
+    """(V, 3) float32"""
+    faces: np.ndarray
+    """(F, 3) int32"""
+    uv: np.ndarray | None = None
+    """(F, 3, 2) float32; v = 0 is the bottom row."""
+    texture: bytes | None = None
+    """A PNG file."""
+
+
+@dataclass(frozen=True)
+class Status(Message):
+    stage: str
+    fraction: float
+    surface: Surface | None = None
+
+
+@dataclass(frozen=True)
+class Failure(Message):
+    message: str
+    traceback: str = ""
+    """Only for a bug."""
+
+
+@dataclass(frozen=True)
+class Text(Message):
+    lines: list[str]
+    picture: bytes | None = None
+    """A PNG file."""
+
+
+@dataclass(frozen=True)
+class Array(Message):
+    values: np.ndarray
+
+
+@dataclass(frozen=True)
+class AvatarFile(Message):
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Clip(Message):
+    rotations: np.ndarray
+    """(T, 24, 3) axis-angle, each relative to the parent and about the rest pose's axes."""
+    pelvis: np.ndarray
+    """(T, 3) positions."""
+    fps: float
+
+
+@dataclass(frozen=True)
+class Character(Message):
+    surface: Surface
+    joints: np.ndarray
+    """(24, 3)"""
+    bones: np.ndarray
+    """(V, 4): the joints that move each vertex."""
+    weights: np.ndarray
+    """(V, 4)"""
+    performance: Clip
+    report: list[str]
+
+
+@dataclass(frozen=True)
+class RigName(Message):
+    digest: str
+    """Of the .nsf file."""
+    mesh: str
+    """A mesh kind, or "" for the one that was fitted."""
+
+
+@dataclass(frozen=True)
+class Recording(Message):
+    path: str
+    intrinsics: str | None = None
+    depth_scale: float | None = None
+    head: str = "auto"
+
+
+@dataclass(frozen=True)
+class Deformation(Message):
+    """A mesh with shape keys, 1 m at its longest, and the orthographic camera that circles its origin."""
+
+    surface: Surface
+    keys: np.ndarray
+    """(K, V, 3)"""
+    weights: np.ndarray
+    """(T, K)"""
+    turns: np.ndarray
+    """(T, 3) axis-angle rotations of the camera, from looking along +y."""
+    views: np.ndarray
+    """(T, 3): how far the camera's axis lies right of and above the origin, and the height that it sees."""
+    aspect: float
+    fps: float
+    report: list[str]
+    plot: bytes
+    """A PNG file."""
+
+
+@dataclass(frozen=True)
+class ClipTracks(Message):
+    positions: np.ndarray
+    """(T, P, 2) in pixels from the top left, NaN where a track has no marker."""
+    footage: str | None
+    """The video or image that holds the reference frame, as its frame number `footage_frame`."""
+    footage_frame: int
+    fps: float
+
+
+# Requests.
+
+
+@dataclass(frozen=True)
+class DescribeDevice(Request[Text]):
+    device: str
+
+
+@dataclass(frozen=True)
+class Inspect(Request[Text]):
+    recording: Recording
+
+
+@dataclass(frozen=True)
+class Fit(Request[AvatarFile]):
+    recording: Recording
+    preset: str = "default"
+    device: str = "auto"
+    mesh: str = "512"
+    first: int = 0
+    last: int | None = None
+    body: str | None = None
+
+
+@dataclass(frozen=True)
+class OpenRig(Request[Text]):
+    """Comes before any other request that names `rig`. `source` is what errors call the data."""
+
+    rig: RigName
+    data: bytes
+    source: str
+
+
+@dataclass(frozen=True)
+class DescribeRig(Request[Character]):
+    rig: RigName
+
+
+@dataclass(frozen=True)
+class Offsets(Request[Array]):
+    """How far (V, 3) each vertex moves, before skinning, for joint `rotations` (24, 3, 3)."""
+
+    rig: RigName
+    rotations: np.ndarray
+
+
+@dataclass(frozen=True)
+class BasisKeys(Request[Array]):
+    """The offsets (K, V, 3) of which every pose's are a weighted sum."""
+
+    rig: RigName
+
+
+@dataclass(frozen=True)
+class KeyWeights(Request[Array]):
+    """The basis keys' weights (T, K) for joint `rotations` (T, 24, 3, 3)."""
+
+    rig: RigName
+    rotations: np.ndarray
+
+
+@dataclass(frozen=True)
+class LoadMotion(Request[Clip]):
+    path: str
+    joints: np.ndarray
+    fps: float | None
+    bone_map: dict[str, str]
+    """From SMPL's joint names to the file's."""
+    up: str | None = None
+    person: int | None = None
+    bone_map_file: str | None = None
+    """In place of `bone_map`."""
+
+
+@dataclass(frozen=True)
+class Retarget(Request[Clip]):
+    """Fit the animation of any skeleton of B bones to the avatar with rest `joints`."""
+
+    source: str
+    names: list[str]
+    parents: np.ndarray
+    """(B,), with -1 for a root."""
+    rest: np.ndarray
+    """(B, 4, 4) world matrices."""
+    posed: np.ndarray
+    """(T, B, 4, 4) world matrices."""
+    fps: float
+    joints: np.ndarray
+    bone_map: dict[str, str]
+
+
+@dataclass(frozen=True)
+class SaveMotion(Request[Text]):
+    """Write joint `rotations` (T, 24, 3, 3) and `pelvis` positions (T, 3) as a SMPL .npz."""
+
+    path: str
+    rotations: np.ndarray
+    pelvis: np.ndarray
+    fps: float
+    joints: np.ndarray
+
+
+@dataclass(frozen=True)
+class ReconstructVideo(Request[Deformation]):
+    """Of `tracks`, which `source` then only names, or else of the video, image folder or track file `source`."""
+
+    source: str
+    preset: str = "default"
+    device: str = "auto"
+    fixed_camera: bool = False
+    box: list[float] | None = None
+    mask: str | None = None
+    first: int = 0
+    last: int | None = None
+    reference: int | None = None
+    tracks: ClipTracks | None = None
+
+
+@dataclass(frozen=True)
+class Simulate(Request[Text]):
+    """Film one of `scans` in each frame. `texture` is (H, W, 3) sRGB uint8."""
+
+    folder: str
+    scans: list[Surface]
+    texture: np.ndarray
+    width: int
+    height: int
+    turn_deg: float
+    room: bool
+    noise: bool
+
+
+# The encoding.
+
+
+def send(pipe: IO[bytes], message: Message) -> None:
+    found: dict[int, tuple[int, np.ndarray]] = {}
+    body = _encode(message, found)
+    arrays = [array for _, array in found.values()]
+    layout = [[array.dtype.str, array.shape] for array in arrays]
+    header = json.dumps({"version": VERSION, "arrays": layout, "message": body}).encode()
+    pipe.write(len(header).to_bytes(4, "little") + header)
+    for array in arrays:
+        pipe.write(array.ravel().data)
+    pipe.flush()
+
+
+def receive(pipe: IO[bytes]) -> Message:
+    """The next message from a buffered `pipe`. Raises EOFError if the other side has gone."""
+    length = int.from_bytes(_read(pipe, "|u1", [4]).data, "little")
+    if length > LONGEST_HEADER:
+        raise ProtocolError("something other than a message was written to the pipe")
+    try:
+        header = json.loads(_read(pipe, "|u1", [length]).tobytes())
+        if header["version"] != VERSION:
+            raise ProtocolError(f"the other side speaks version {header['version']!r} and this side {VERSION}")
+        layout = [(dtype, _decode(shape, list[int], [])) for dtype, shape in header["arrays"]]
+        if any(dtype not in DTYPES or min(shape, default=0) < 0 for dtype, shape in layout):
+            raise ProtocolError("an array has an unknown type or a negative size")
+        if sum(math.prod(shape) * np.dtype(dtype).itemsize for dtype, shape in layout) > LARGEST_MESSAGE:
+            raise ProtocolError(f"a message is larger than {LARGEST_MESSAGE >> 30} GiB")
+        return _decode(header["message"], Message, [_read(pipe, dtype, shape) for dtype, shape in layout])
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+        raise ProtocolError(f"a message is malformed ({error!r:.120})") from error
+
+
+def _read(pipe: IO[bytes], dtype: str, shape: list[int]) -> np.ndarray:
+    array = np.empty(shape, dtype)
+    if pipe.readinto(array.reshape(-1).view(np.uint8)) != array.nbytes:  # type: ignore[attr-defined]
+        raise EOFError
+    return array
+
+
+def _encode(value: Any, arrays: dict[int, tuple[int, np.ndarray]]) -> Any:
+    """JSON in which an array is its number in `arrays`. One that occurs many times is sent once."""
+    if isinstance(value, list):
+        return [_encode(item, arrays) for item in value]
+    if isinstance(value, Message):
+        return [type(value).__name__, {name: _encode(field, arrays) for name, field in vars(value).items()}]
+    if isinstance(value, bytes | np.ndarray):
+        array = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else value
+        return arrays.setdefault(id(value), (len(arrays), array))[0]
+    return value
+
+
+def _decode(value: Any, expected: Any, arrays: list[np.ndarray]) -> Any:
+    """Turn JSON into the type that a field declares, or raise."""
+    origin, arguments = get_origin(expected), get_args(expected)
+    if origin is UnionType:
+        return None if value is None else _decode(value, arguments[0], arrays)
+    if origin is list:
+        return [_decode(item, arguments[0], arrays) for item in _checked(value, list)]
+    if origin is dict:
+        return {name: _decode(item, arguments[1], arrays) for name, item in _checked(value, dict).items()}
+    if expected in (np.ndarray, bytes):
+        array = arrays[_checked(value, int)]
+        return array.tobytes() if expected is bytes else array
+    if issubclass(expected, Message):
+        name, given = _checked(value, list)
+        kind: Any = Message.kinds[name]
+        if expected not in kind.__mro__:
+            raise TypeError(f"{name} is no {expected.__name__}")
+        types = _field_types(kind)
+        return kind(**{name: _decode(item, types[name], arrays) for name, item in _checked(given, dict).items()})
+    return float(value) if expected is float and type(value) is int else _checked(value, expected)
+
+
+def _checked(value: Any, expected: type) -> Any:
+    if type(value) is not expected:
+        raise TypeError(f"{type(value).__name__} in place of {expected.__name__}")
+    return value
+
+
+@cache
+def _field_types(kind: Any) -> dict[str, Any]:
+    hints = get_type_hints(kind)
+    return {field.name: hints[field.name] for field in fields(kind)}

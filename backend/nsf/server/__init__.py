@@ -1,0 +1,65 @@
+"""`nsf serve`: one request at a time, for as long as the pipe stays open."""
+
+import os
+import signal
+import sys
+import time
+import traceback
+from contextlib import suppress
+from typing import IO
+
+from nsf.errors import Cancelled, NsfError, explain
+from nsf.progress import Progress, Update
+from nsf.protocol import Failure, Message, ProtocolError, Status, receive, send
+
+STATUS_INTERVAL = 0.1  # Seconds. A panel is not redrawn more often.
+
+
+def serve_standard_streams() -> None:
+    """Take the pipe off descriptors 0 and 1, so that whatever a library prints goes to stderr."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # Unwinding removes half-written files.
+    with suppress(EOFError, BrokenPipeError, SystemExit):
+        serve(requests, replies)
+    os._exit(0)  # Tearing torch down would keep Blender waiting for half a second.
+
+
+def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
+    while True:
+        try:
+            request = receive(requests)
+        except ProtocolError as error:
+            send(replies, Failure(f"The backend cannot read the add-on's request: {error}."))
+            raise NsfError(f"Standard input: {error}. This command is for the Blender add-on to start.") from error
+        send(replies, _reply(request, _reporting_to(replies)))
+
+
+def _reply(request: Message, progress: Progress) -> Message:
+    try:
+        from nsf.server.answers import answer  # Here, so that a broken torch is a reply and not a dead pipe.
+
+        return answer(request, progress)
+    except Exception as error:
+        if message := explain(error):
+            return Failure(message)
+        return Failure(f"The backend failed with {error!r:.200}. The console has the details.", traceback.format_exc())
+
+
+def _reporting_to(replies: IO[bytes]) -> Progress:
+    sent = time.monotonic() - STATUS_INTERVAL
+
+    def report(update: Update) -> None:
+        nonlocal sent
+        if update.surface is None and time.monotonic() < sent + STATUS_INTERVAL:
+            return
+        from nsf.server.conversions import to_surface
+
+        try:
+            send(replies, Status(update.stage, float(update.fraction), update.surface and to_surface(*update.surface)))
+        except OSError as error:  # Blender has gone.
+            raise Cancelled from error
+        sent = time.monotonic()
+
+    return Progress(report)

@@ -1,0 +1,156 @@
+"""The reply to each request: a call into the library, with the conversions on either side."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import singledispatch
+from pathlib import Path
+
+import torch
+
+from nsf import protocol
+from nsf.capture.reading import Capture, open_capture
+from nsf.device import choose_device, describe_device
+from nsf.errors import NsfError
+from nsf.export.surface import png
+from nsf.motion.archives import about
+from nsf.motion.clip import Motion
+from nsf.motion.kinematics import axis_angles
+from nsf.motion.loading import load_motion, save_motion
+from nsf.motion.retarget import SkeletonAnimation, retarget
+from nsf.progress import Progress
+from nsf.protocol import Array, AvatarFile, Character, Clip, Deformation, Message, RigName, Text
+from nsf.server.conversions import to_clip, y_up, y_up_rotations
+from nsf.server.rigs import OpenedRig
+
+_rigs: dict[RigName, OpenedRig] = {}
+
+
+@singledispatch
+def answer(request: Message, progress: Progress) -> Message:
+    raise NsfError(f"{type(request).__name__} is not a request. Use the add-on that came with this backend.")
+
+
+@answer.register
+def _describe_device(request: protocol.DescribeDevice, progress: Progress) -> Text:
+    return Text([describe_device(choose_device(request.device))])
+
+
+@answer.register
+def _inspect(request: protocol.Inspect, progress: Progress) -> Text:
+    from nsf.capture.inspection import inspect_capture
+
+    found = inspect_capture(_open(request.recording), progress)
+    lines = [" ".join(line.split()) for line in found.lines()]
+    return Text([*lines, f"Problem: {found.problem}"] if found.problem else lines, png(found.sheet))
+
+
+@answer.register
+def _fit(request: protocol.Fit, progress: Progress) -> AvatarFile:
+    from nsf.fit import fit_avatar
+
+    capture = _open(request.recording)
+    frames = range(len(capture))[request.first : None if request.last is None else request.last + 1]
+    if not frames:
+        raise NsfError(f"{capture.path}: has frames 0 to {len(capture) - 1}, none in the range. Change the range.")
+    avatar = fit_avatar(
+        capture,
+        preset=request.preset,
+        device=request.device,
+        mesh=request.mesh,
+        frames=frames,
+        body=Path(request.body) if request.body else None,
+        progress=progress,
+    )
+    with _scratch_file() as path:
+        avatar.save(path)
+        return AvatarFile(path.read_bytes())
+
+
+@answer.register
+def _open_rig(request: protocol.OpenRig, progress: Progress) -> Text:
+    from nsf.avatar import Avatar
+
+    progress.part(0, 1, "Making the mesh")(0.5)
+    with _scratch_file() as path:
+        path.write_bytes(request.data)
+        try:
+            avatar = Avatar.load(path)
+        except NsfError as error:
+            raise NsfError(str(error).replace(str(path), request.source)) from error
+        _rigs[request.rig] = OpenedRig(avatar.rig(request.rig.mesh or None), avatar.performance, avatar.report.lines())
+    return Text([])
+
+
+@answer.register
+def _describe_rig(request: protocol.DescribeRig, progress: Progress) -> Character:
+    return _rigs[request.rig].character()
+
+
+@answer.register
+def _offsets(request: protocol.Offsets, progress: Progress) -> Array:
+    return Array(_rigs[request.rig].offsets(request.rotations))
+
+
+@answer.register
+def _basis_keys(request: protocol.BasisKeys, progress: Progress) -> Array:
+    return Array(_rigs[request.rig].keys)
+
+
+@answer.register
+def _key_weights(request: protocol.KeyWeights, progress: Progress) -> Array:
+    return Array(_rigs[request.rig].key_weights(request.rotations).numpy())
+
+
+@answer.register
+def _load_motion(request: protocol.LoadMotion, progress: Progress) -> Clip:
+    joints, bone_map = y_up(request.joints), request.bone_map_file or request.bone_map
+    return to_clip(load_motion(request.path, joints, request.fps, bone_map, up=request.up, person=request.person))
+
+
+@answer.register
+def _retarget(request: protocol.Retarget, progress: Progress) -> Clip:
+    animation = SkeletonAnimation(
+        request.names, request.parents.tolist(), request.rest, request.posed, request.fps, "z"
+    )
+    with about(Path(request.source)):
+        return to_clip(retarget(animation, y_up(request.joints), bone_map=request.bone_map))
+
+
+@answer.register
+def _save_motion(request: protocol.SaveMotion, progress: Progress) -> Text:
+    motion = Motion(axis_angles(y_up_rotations(request.rotations)), y_up(request.pelvis), request.fps)
+    save_motion(motion, request.path, y_up(request.joints))
+    return Text([])
+
+
+@answer.register
+def _reconstruct_video(request: protocol.ReconstructVideo, progress: Progress) -> Deformation:
+    from nsf.server.videos import reconstruct
+
+    return reconstruct(request, progress)
+
+
+@answer.register
+def _simulate(request: protocol.Simulate, progress: Progress) -> Text:
+    from nsf.simulate.filming import Studio, simulate_capture
+    from nsf.simulate.scans import Scan
+
+    texture = torch.from_numpy(request.texture).float()
+    scans = [
+        Scan(torch.from_numpy(y_up(scan.vertices)), torch.from_numpy(scan.faces), torch.as_tensor(scan.uv), texture)
+        for scan in request.scans
+    ]
+    studio = Studio(request.width, request.height, turn_deg=request.turn_deg, room=request.room, noise=request.noise)
+    simulate_capture(scans, request.folder, studio, frames=len(scans), progress=progress.part(0, 1, "Filming"))
+    return Text([])
+
+
+def _open(recording: protocol.Recording) -> Capture:
+    return open_capture(**vars(recording))
+
+
+@contextmanager
+def _scratch_file() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        yield Path(folder, "avatar.nsf")

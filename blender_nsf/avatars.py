@@ -1,0 +1,131 @@
+"""What is done with avatars, each as one function over the backend and the scene. Operators and scripts call these."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import bpy
+import numpy as np
+
+from nsf.errors import NsfError
+from nsf.protocol import BasisKeys, DescribeRig, Fit, KeyWeights, Offsets, OpenRig, RigName
+
+from .client import Backend, BackendLost, Steps, run
+from .scene import keys, skeleton
+from .scene.avatar import SceneAvatar, State, add_avatar, out_of_edit_mode, replace_mesh, rig_name
+from .session import Session
+
+LARGEST_FILE = 1 << 30  # Bytes. A .nsf has tens of megabytes, and a custom property holds 2 GiB at most.
+POSE_PATIENCE = 10.0  # Seconds, for an answer that takes milliseconds.
+
+
+def fit(session: Session, request: Fit) -> Steps[SceneAvatar]:
+    fitted = yield from session.apart(request)
+    return (yield from _add(session, fitted.data, Path(request.recording.path), request.mesh))
+
+
+def load(session: Session, path: Path, mesh: str = "") -> Steps[SceneAvatar]:
+    if path.stat().st_size > LARGEST_FILE:
+        raise NsfError(f"{path}: is larger than 1 GiB, so it is no avatar. Choose a .nsf file.")
+    return (yield from _add(session, path.read_bytes(), path, mesh))
+
+
+def change_mesh(session: Session, avatar: SceneAvatar, mesh: str) -> Steps[None]:
+    rig, name = RigName(avatar.rig.digest, mesh), avatar.body.name
+    backend = yield from _open(session, rig, avatar.data, name)
+    character = yield from backend.request(DescribeRig(rig))
+    if name not in bpy.data.objects:  # Looked up again, because an undo meanwhile ends all references.
+        raise NsfError(f"{name}: was renamed or deleted while its mesh was made. Try again.")
+    avatar = SceneAvatar(bpy.data.objects[name])
+    baked = avatar.state == State.BAKED
+    replace_mesh(avatar, rig, character)
+    bake(session, avatar) if baked else go_live(avatar)
+
+
+def opened(session: Session, avatar: SceneAvatar) -> Steps[Backend]:
+    """The backend, once it holds this avatar."""
+    backend = session.backend()
+    if avatar.rig in backend.rigs:
+        return backend
+    return (yield from _open(session, avatar.rig, avatar.data, avatar.body.name))
+
+
+def go_live(avatar: SceneAvatar) -> None:
+    with out_of_edit_mode(avatar.body):
+        keys.add_live_key(avatar.body)
+    avatar.record["state"] = State.LIVE.value
+    avatar.record.pop("shown", None)
+
+
+def show_pose(session: Session, avatar: SceneAvatar, rotations: np.ndarray) -> None:
+    """Fill the live key for joint `rotations` (24, 3, 3). A backend that fails is given one successor."""
+    request = Offsets(avatar.rig, rotations)
+    try:
+        offsets = run(opened(session, avatar)).ask(request, POSE_PATIENCE).values
+    except BackendLost:
+        offsets = run(opened(session, avatar)).ask(request, POSE_PATIENCE).values
+    _check_size(avatar, len(offsets))
+    keys.show_offsets(avatar.body.data, offsets)
+
+
+def bake(
+    session: Session, avatar: SceneAvatar, state: State = State.BAKED, frames: range | None = None, signed: bool = True
+) -> None:
+    """Turn the field into basis keys with F-curves: by default over the action and the range of every scene."""
+    frames = frames or _frames_in_use(avatar)
+    rotations = skeleton.joint_rotations(avatar.armature, skeleton.sample(avatar.armature, frames).pose)
+    backend = run(opened(session, avatar))
+    offsets, weights = backend.ask(BasisKeys(avatar.rig)).values, backend.ask(KeyWeights(avatar.rig, rotations)).values
+    with out_of_edit_mode(avatar.body):
+        _check_size(avatar, offsets.shape[1])
+        if not signed:
+            offsets, weights = keys.within_zero_to_one(offsets, weights)
+        keys.add_animated_keys(avatar.body, offsets, weights, np.array(frames))
+    avatar.record.update({"state": state.value, "first": frames[0], "last": frames[-1]})
+
+
+@contextmanager
+def baked_copy(session: Session, avatar: SceneAvatar, frames: range) -> Iterator[None]:
+    """For a while the avatar has a copy of its mesh, baked over `frames` with weights from 0 to 1."""
+    original = avatar.body.data
+    name, avatar.body.data = original.name, original.copy()
+    copy = avatar.body.data
+    try:
+        bake(session, avatar, frames=frames, signed=False)
+        original.name, copy.name = f"{name} kept", name
+        yield
+    finally:
+        keys.clear_keys(avatar.body)
+        avatar.body.data = original
+        bpy.data.meshes.remove(copy)
+        original.name = name
+
+
+def _add(session: Session, data: bytes, source: Path, mesh: str) -> Steps[SceneAvatar]:
+    rig = rig_name(data, mesh)
+    backend = yield from _open(session, rig, data, str(source))
+    character = yield from backend.request(DescribeRig(rig))
+    return add_avatar(source.stem or "Avatar", rig, data, character)
+
+
+def _open(session: Session, rig: RigName, data: bytes, source: str) -> Steps[Backend]:
+    backend = session.backend()
+    if rig not in backend.rigs:
+        yield from backend.request(OpenRig(rig, data, source))
+        backend.rigs.add(rig)
+    return backend
+
+
+def _frames_in_use(avatar: SceneAvatar) -> range:
+    spans = [range(scene.frame_start, scene.frame_end + 1) for scene in avatar.body.users_scene]
+    spans += [range(scene.frame_current, scene.frame_current + 1) for scene in bpy.data.scenes]
+    spans += filter(None, [skeleton.animated_frames(avatar.armature)])
+    return range(min(span.start for span in spans), max(span.stop for span in spans))
+
+
+def _check_size(avatar: SceneAvatar, count: int) -> None:
+    if len(avatar.body.data.vertices) != count:
+        raise NsfError(
+            f"{avatar.body.name}: has {len(avatar.body.data.vertices):,} vertices where its avatar has {count:,}. "
+            'Undo the edit, or press "Change mesh" for a new mesh.'
+        )

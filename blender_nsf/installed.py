@@ -1,0 +1,28 @@
+"""What belongs to the add-on as Blender installed it: its preferences, its private environment and its session."""
+
+from functools import cache
+from pathlib import Path
+
+import bpy
+
+from .environment import Environment
+from .session import Session
+
+
+def preferences() -> bpy.types.AddonPreferences:
+    return bpy.context.preferences.addons[__package__].preferences
+
+
+@cache
+def environment() -> Environment:
+    wheel = next(Path(__file__).with_name("wheels").glob("*.whl"))
+    return Environment(Path(bpy.utils.extension_path_user(__package__), "backend"), wheel)
+
+
+def command() -> list[str] | None:
+    python = bpy.path.abspath(preferences().python) or (environment().ready() and str(environment().python))
+    # -E and -P keep Blender's PYTHONPATH and the current folder out of the backend's imports.
+    return [python, "-E", "-P", "-m", "nsf"] if python else None
+
+
+session = Session(command)

@@ -1,0 +1,191 @@
+"""Keeps the clothes in step with the pose: in the viewport, in renders and in saved files."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import bpy
+import numpy as np
+from bpy.app.handlers import persistent
+
+from nsf.errors import NsfError
+
+from . import avatars
+from .client import Job, Steps, run
+from .installed import session
+from .scene import keys, skeleton
+from .scene.avatar import SceneAvatar, State, all_avatars
+
+SAME_POSE = 2e-5  # Between entries of rotation matrices: rounding, and a micrometre of cloth.
+RETRY_AFTER = 10.0  # Seconds for which the viewport leaves a failing avatar alone.
+
+
+@dataclass
+class Memory:
+    """Per mesh, by its session_uid."""
+
+    expected: dict[int, np.ndarray] = field(default_factory=dict)
+    """The pose that the action alone gives for the frame being changed to."""
+    follows_action: set[int] = field(default_factory=set)
+    """Those for which that was right last time."""
+    failed: dict[int, float] = field(default_factory=dict)
+    waking: Steps[None] | None = None
+    awaited: Job | None = None
+    saving: list[SceneAvatar] = field(default_factory=list)
+
+
+memory = Memory()
+
+
+@persistent
+def before_frame(scene: bpy.types.Scene, *_: object) -> None:
+    """Fill the key ahead of the depsgraph where the pose can be foreseen, which spares it a second pass."""
+    for avatar in _in_state(State.LIVE):
+        if scene.objects.get(avatar.body.name) == avatar.body and avatar.body.visible_get():
+            with _reporting(avatar):
+                uid = avatar.body.data.session_uid
+                memory.expected[uid] = skeleton.keyed_rotations(avatar.armature, scene.frame_current_final)
+                if uid in memory.follows_action:
+                    _show(avatar, memory.expected[uid])
+
+
+@persistent
+def after_update(scene: bpy.types.Scene, depsgraph: bpy.types.Depsgraph) -> None:
+    """During a render only the evaluated armature has the right pose, and this runs on the render's thread."""
+    for avatar in _in_state(State.LIVE):
+        if not avatar.body.evaluated_get(depsgraph).is_evaluated:
+            continue
+        if not scene.render.use_lock_interface:  # Or the window would read the key while a render writes it.
+            scene.original.render.use_lock_interface = True
+        with _reporting(avatar):
+            rotations = skeleton.joint_rotations(avatar.armature.evaluated_get(depsgraph))
+            uid = avatar.body.data.session_uid
+            if (expected := memory.expected.pop(uid, None)) is not None:
+                (memory.follows_action.add if _same(expected, rotations) else memory.follows_action.discard)(uid)
+            _show(avatar, rotations)
+
+
+@persistent
+def wake(*_: object) -> None:
+    """Make avatars live that were baked only to be saved. The window does not wait for the backend to start."""
+    if memory.saving or memory.waking or not _in_state(State.SAVED) or session.command() is None:
+        return
+    if bpy.app.background:
+        run(_waking())
+    else:
+        memory.waking = _waking()
+        bpy.app.timers.register(_go_on_waking)
+
+
+@persistent
+def before_save(*_: object) -> None:
+    """The file gets baked keys, so it is right on a machine with no backend or no add-on."""
+    memory.saving = _in_state(State.LIVE)
+    for avatar in memory.saving:
+        with _reporting(avatar, "It was saved without its clothes' motion."):
+            avatars.bake(session, avatar, State.SAVED)
+
+
+@persistent
+def after_save(*_: object) -> None:
+    for avatar in memory.saving:
+        avatars.go_live(avatar)
+    memory.saving = []
+
+
+@persistent
+def forget_file(*_: object) -> None:
+    global memory
+    if bpy.app.timers.is_registered(_go_on_waking):
+        bpy.app.timers.unregister(_go_on_waking)
+    if memory.waking:
+        memory.waking.close()
+    memory = Memory()
+    session.close()
+
+
+def _in_state(state: State) -> list[SceneAvatar]:
+    return [avatar for avatar in all_avatars() if avatar.state == state]
+
+
+def _same(rotations: np.ndarray, others: np.ndarray) -> bool:
+    """The pelvis aside, since turning the whole body changes nothing."""
+    return bool(np.abs(rotations[1:] - others[1:]).max() < SAME_POSE)
+
+
+def _show(avatar: SceneAvatar, rotations: np.ndarray) -> None:
+    """The pose shown is noted beside the key, so that undo takes both back together."""
+    mesh, shown = avatar.body.data, avatar.record.get("shown")
+    if mesh.is_editmode or (shown and _same(np.reshape(shown, rotations.shape), rotations)) or _resting(avatar):
+        return
+    if keys.LIVE not in mesh.shape_keys.key_blocks:
+        raise NsfError(f'{avatar.body.name}: its shape key "{keys.LIVE}" is gone. Press "Bake", then "Go live".')
+    if mesh.users > 1 + mesh.use_fake_user:
+        raise NsfError(f"{avatar.body.name}: shares its mesh with another object. Make it single-user.")
+    avatars.show_pose(session, avatar, rotations)
+    avatar.record["shown"] = rotations.ravel().tolist()
+
+
+def _resting(avatar: SceneAvatar) -> bool:
+    """Whether to spare the window another wait for what has just failed. Renders and scripts always try."""
+    in_window = not bpy.app.background and threading.current_thread() is threading.main_thread()
+    return in_window and time.monotonic() < memory.failed.get(avatar.body.data.session_uid, 0.0)
+
+
+@contextmanager
+def _reporting(avatar: SceneAvatar, consequence: str = "Its clothes do not follow the pose.") -> Iterator[None]:
+    uid = avatar.body.data.session_uid
+    try:
+        yield
+    except NsfError as error:
+        memory.failed[uid] = time.monotonic() + RETRY_AFTER
+        if session.problem != (problem := f"{error} {consequence}"):
+            session.problem = problem
+            print(f"Blender NSF: {problem}", file=sys.stderr)
+
+
+def _waking() -> Steps[None]:
+    for name in [avatar.body.name for avatar in _in_state(State.SAVED) if not _resting(avatar)]:
+        if body := bpy.data.objects.get(name):
+            with _reporting(SceneAvatar(body), "It plays as it was saved."):
+                yield from avatars.opened(session, SceneAvatar(body))
+                for avatar in _in_state(State.SAVED):  # Found again, because an undo meanwhile ends all references.
+                    if avatar.body.name == name:
+                        avatars.go_live(avatar)
+
+
+def _go_on_waking() -> float | None:
+    """A timer."""
+    if (memory.awaited and not memory.awaited.wait(0)) or bpy.app.is_job_running("RENDER"):
+        return 0.1
+    memory.awaited = next(memory.waking, None) if memory.waking else None
+    if memory.awaited is None:
+        memory.waking = None
+    return 0.1 if memory.waking else None
+
+
+HANDLERS = (
+    ("frame_change_pre", before_frame),
+    ("frame_change_post", after_update),
+    ("depsgraph_update_post", after_update),
+    ("depsgraph_update_post", wake),
+    ("load_pre", forget_file),
+    ("load_post", wake),
+    ("save_pre", before_save),
+    ("save_post", after_save),
+    ("save_post_fail", after_save),
+)
+
+
+def register() -> None:
+    for event, handler in HANDLERS:
+        getattr(bpy.app.handlers, event).append(handler)
+
+
+def unregister() -> None:
+    for event, handler in HANDLERS:
+        getattr(bpy.app.handlers, event).remove(handler)
+    forget_file()

@@ -1,0 +1,1 @@
+"""Plain functions on Blender's data. They know nothing of the backend or the interface."""

@@ -1,0 +1,146 @@
+"""An avatar in a .blend: a skinned mesh whose data holds a record under "nsf".
+
+The record is made of plain custom properties, so Blender keeps it without the add-on. Version 1 has:
+`version`; `file`, a text whose property "data" is the whole .nsf; `digest` of that; `mesh`, the mesh kind; `state`;
+`report`; and, while baked, the `first` and `last` frame.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import bpy
+
+from nsf.errors import NsfError
+from nsf.protocol import Character, RigName
+
+from .keys import clear_keys
+from .meshes import TEXTURE_NODE, new_mesh, set_weights
+from .objects import leave_edit_modes, linked
+from .skeleton import key_clip, new_armature
+
+RECORD = "nsf"
+VERSION = 1
+
+
+class State(StrEnum):
+    LIVE = "live"
+    """One shape key, which the backend fills whenever the pose changes."""
+    BAKED = "baked"
+    """Basis keys with F-curves, until the user goes live again."""
+    SAVED = "saved"
+    """Baked only for the sake of the file. It goes live wherever there is a backend."""
+
+
+@dataclass(frozen=True)
+class SceneAvatar:
+    body: bpy.types.Object
+
+    @property
+    def record(self) -> Any:
+        return self.body.data[RECORD]
+
+    @property
+    def state(self) -> str:
+        """A record from a later add-on counts as baked, so that it plays as saved and is left alone."""
+        return self.record["state"] if self.record["version"] <= VERSION else State.BAKED
+
+    @property
+    def rig(self) -> RigName:
+        if self.record["version"] > VERSION:
+            raise NsfError(f"{self.body.name}: was saved by a later version of the add-on. Update the add-on.")
+        return RigName(self.record["digest"], self.record["mesh"])
+
+    @property
+    def data(self) -> bytes:
+        text = self.record.get("file")
+        if text is None:
+            raise NsfError(f"{self.body.name}: the text that held its .nsf data was deleted. Import the .nsf again.")
+        return text["data"]
+
+    @property
+    def armature(self) -> bpy.types.Object:
+        armature = _armature_of(self.body)
+        if armature is None:
+            raise NsfError(f"{self.body.name}: has no Armature modifier with an armature. Add it again.")
+        return armature
+
+
+def rig_name(data: bytes, mesh: str) -> RigName:
+    return RigName(hashlib.sha256(data).hexdigest(), mesh)
+
+
+def all_avatars() -> list[SceneAvatar]:
+    """Those that can be changed: one linked from another file plays as it was saved there."""
+    meshes = {keys.user for keys in bpy.data.shape_keys if keys.user and RECORD in keys.user and keys.is_editable}
+    return [SceneAvatar(each) for each in bpy.data.objects if each.data in meshes] if meshes else []
+
+
+def avatar_of(selected: bpy.types.Object | None) -> SceneAvatar | None:
+    """The avatar whose mesh or armature is `selected`."""
+    found = (each for each in all_avatars() if selected and selected in (each.body, _armature_of(each.body)))
+    return next(found, None)
+
+
+def add_avatar(name: str, rig: RigName, data: bytes, character: Character) -> SceneAvatar:
+    """At the 3D cursor and selected, with the captured performance as its action, and as yet no keys."""
+    leave_edit_modes()
+    armature = new_armature(name, character.joints)
+    armature.location = bpy.context.scene.cursor.location
+    body = linked(f"{armature.name} body", new_mesh(armature.name, character.surface), armature)
+    body.modifiers.new("Armature", "ARMATURE").object = armature
+    _dress(body, character, rig, _text_for(armature.name, rig.digest, data))
+    key_clip(armature, character.performance, f"{armature.name} performance")
+    armature.animation_data.action.use_fake_user = True
+    return SceneAvatar(body)
+
+
+def replace_mesh(avatar: SceneAvatar, rig: RigName, character: Character) -> None:
+    """The object, its modifiers and the edits to its material stay."""
+    leave_edit_modes()
+    old, material = avatar.body.data, avatar.body.active_material
+    ours = material and material.node_tree and TEXTURE_NODE in material.node_tree.nodes
+    clear_keys(avatar.body)
+    avatar.body.data = new_mesh(old.name, character.surface, material if ours else None)
+    if material and not ours:
+        avatar.body.data.materials[0] = material
+    _dress(avatar.body, character, rig, old[RECORD]["file"])
+    if not old.users:
+        bpy.data.meshes.remove(old)
+
+
+@contextmanager
+def out_of_edit_mode(body: bpy.types.Object) -> Iterator[None]:
+    """Shape keys written in Edit Mode are lost when it ends."""
+    editing = body.data.is_editmode
+    if editing:
+        bpy.ops.object.mode_set(mode="OBJECT")
+    try:
+        yield
+    finally:
+        if editing:
+            bpy.ops.object.mode_set(mode="EDIT")
+
+
+def _armature_of(body: bpy.types.Object) -> bpy.types.Object | None:
+    return next((each.object for each in body.modifiers if each.type == "ARMATURE" and each.object), None)
+
+
+def _dress(body: bpy.types.Object, character: Character, rig: RigName, text: bpy.types.Text) -> None:
+    set_weights(body, character.bones, character.weights)
+    clear_keys(body)
+    record = {"version": VERSION, "file": text, "digest": rig.digest, "mesh": rig.mesh, "state": State.BAKED.value}
+    body.data[RECORD] = record | {"report": "\n".join(character.report)}
+
+
+def _text_for(name: str, digest: str, data: bytes) -> bpy.types.Text:
+    """A block of its own keeps the data out of the mesh, which Blender copies on every change."""
+    text = next((each for each in bpy.data.texts if each.get("digest") == digest and each.is_editable), None)
+    if text is None:
+        text = bpy.data.texts.new(f"{name}.nsf")
+        text.write("This block carries an avatar's .nsf file, as a custom property. The avatar needs it to be posed.\n")
+        text["digest"], text["data"], text.use_fake_user = digest, data, False
+    return text

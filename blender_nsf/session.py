@@ -1,0 +1,44 @@
+"""The backend processes of one Blender file: one that stays for posing, and one for each long job."""
+
+from collections.abc import Callable, Sequence
+
+from nsf.errors import NsfError
+from nsf.protocol import Reply, Request
+
+from .client import Backend, Steps
+
+
+class Session:
+    def __init__(self, command: Callable[[], Sequence[str] | None]) -> None:
+        self.command = command
+        """What to put before `serve`, or None while there is no backend."""
+        self.problem = ""
+        """The last thing that went wrong, for the panel."""
+        self._shared: Backend | None = None
+
+    def backend(self) -> Backend:
+        """The process that holds the open avatars, started again if it has died."""
+        if self._shared and not self._shared.alive:
+            self.problem = f"{self._shared.cause_of_death()} A new one was started."
+            self._shared = None
+        self._shared = self._shared or self._start()
+        return self._shared
+
+    def apart(self, request: Request[Reply]) -> Steps[Reply]:
+        """Run a long job in a process of its own: posing goes on, cancelling is instant, and the memory comes back."""
+        backend = self._start()
+        try:
+            return (yield from backend.request(request))
+        finally:
+            backend.close()
+
+    def close(self) -> None:
+        if self._shared:
+            self._shared.close()
+        self._shared, self.problem = None, ""
+
+    def _start(self) -> Backend:
+        command = self.command()
+        if command is None:
+            raise NsfError('There is no backend yet. Press "Set up backend" in the NSF tab of the sidebar.')
+        return Backend(command)

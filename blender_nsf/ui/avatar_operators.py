@@ -1,0 +1,156 @@
+# mypy: disable-error-code="valid-type"
+"""Making avatars, and changing how they are kept."""
+
+from typing import ClassVar
+
+import bpy
+from bpy.props import EnumProperty, StringProperty
+
+from nsf.errors import NsfError
+from nsf.files import replacing
+from nsf.protocol import Fit, Inspect, Recording
+
+from .. import avatars
+from ..client import Steps, run
+from ..installed import preferences, session
+from ..scene.meshes import packed_image
+from .files import Opens, Saves, shown_files
+from .properties import MESHES
+from .setup_operators import note_device
+from .tasks import Long, OnAvatar, Quick, full_path, selected
+
+
+def _recording() -> Recording:
+    settings = bpy.context.scene.nsf
+    if not settings.recording:
+        raise NsfError("No recording is chosen. Pick a file or a folder of frames first.")
+    intrinsics = str(full_path(settings.intrinsics)) if settings.intrinsics.startswith("//") else settings.intrinsics
+    return Recording(
+        str(full_path(settings.recording)), intrinsics or None, settings.depth_scale or None, settings.head
+    )
+
+
+class NSF_OT_inspect(Long):
+    """Show what is understood of the recording, and what would spoil a fit"""
+
+    bl_idname, bl_label = "nsf.inspect", "Inspect"
+
+    def steps(self) -> Steps[str]:
+        found = yield from session.apart(Inspect(_recording()))
+        settings = bpy.context.scene.nsf
+        if settings.sheet:
+            bpy.data.images.remove(settings.sheet)
+        settings.inspection, settings.sheet = "\n".join(found.lines), packed_image("Recording", found.picture or b"")
+        return found.lines[-1]
+
+
+class NSF_OT_fit(Long):
+    """Make a rigged, textured avatar from the recording"""
+
+    bl_idname, bl_label = "nsf.fit", "Fit from depth"
+
+    def steps(self) -> Steps[str]:
+        settings, chosen = bpy.context.scene.nsf, preferences()
+        first, last = (settings.first, settings.last) if settings.use_range else (0, None)
+        body = str(full_path(chosen.smpl_file)) if chosen.smpl_file else None
+        request = Fit(_recording(), settings.preset, chosen.device, settings.mesh, first, last, body)
+        if not chosen.device_in_use:
+            yield from note_device()
+        avatar = yield from avatars.fit(session, request)
+        avatars.go_live(avatar)
+        return f"Fitted {avatar.armature.name}"
+
+
+class NSF_OT_import_avatar(Opens, Long):
+    """Add an avatar from a .nsf file"""
+
+    bl_idname, bl_label = "nsf.import_avatar", "Import avatar"
+    filter_glob: shown_files("*.nsf")
+    mesh: EnumProperty(name="Mesh", items=(("fitted", "As fitted", ""), *MESHES))
+
+    def steps(self) -> Steps[str]:
+        avatar = yield from avatars.load(session, full_path(self.filepath), self.mesh.removeprefix("fitted"))
+        avatars.go_live(avatar)
+        return f"Imported {avatar.armature.name}"
+
+
+class NSF_FH_avatar(bpy.types.FileHandler):
+    bl_label, bl_import_operator, bl_file_extensions = "NSF avatar", "nsf.import_avatar", ".nsf"
+
+    @classmethod
+    def poll_drop(cls, context: bpy.types.Context) -> bool:
+        return bool(context.area and context.area.type == "VIEW_3D")
+
+
+class NSF_OT_save_avatar(OnAvatar, Saves, Quick):
+    """Write the avatar as a .nsf file, for the nsf command and for other .blend files"""
+
+    bl_idname, bl_label, suffix = "nsf.save_avatar", "Save avatar", ".nsf"
+    bl_options: ClassVar[set[str]] = set()
+    filter_glob: shown_files("*.nsf")
+
+    def act(self, context: bpy.types.Context) -> str:
+        with replacing(self.path) as file:
+            file.write(selected().data)
+        return f"Saved {self.path}"
+
+
+class NSF_OT_change_mesh(OnAvatar, Long):
+    """Make the mesh anew from the same fit. Edits to its vertices, weights and shape keys are lost"""
+
+    bl_idname, bl_label = "nsf.change_mesh", "Change mesh"
+    mesh: EnumProperty(name="Mesh", items=MESHES)
+
+    def steps(self) -> Steps[str]:
+        yield from avatars.change_mesh(session, selected(), self.mesh)
+        return "Changed the mesh"
+
+
+class NSF_OT_bake(OnAvatar, Quick):
+    """Turn the clothes' motion into keyframed shape keys, which play with no add-on and no backend"""
+
+    bl_idname, bl_label = "nsf.bake", "Bake"
+
+    def act(self, context: bpy.types.Context) -> str:
+        avatar = selected()
+        avatars.bake(session, avatar)
+        return f"Baked frames {avatar.record['first']} to {avatar.record['last']}"
+
+
+class NSF_OT_go_live(OnAvatar, Quick):
+    """Drop the baked keys, so that the clothes follow every change of pose again"""
+
+    bl_idname, bl_label = "nsf.go_live", "Go live"
+
+    def act(self, context: bpy.types.Context) -> str:
+        avatar = selected()
+        run(avatars.opened(session, avatar))  # The baked keys stay if there is no backend to take over.
+        avatars.go_live(avatar)
+        return "The clothes follow the pose"
+
+
+class NSF_OT_show_picture(bpy.types.Operator):
+    """Open the picture in a window of its own"""
+
+    bl_idname, bl_label = "nsf.show_picture", "Show picture"
+    image: StringProperty(options={"HIDDEN"})
+
+    def execute(self, context: bpy.types.Context) -> set[str]:
+        bpy.ops.wm.window_new()
+        area = context.window_manager.windows[-1].screen.areas[0]
+        area.type = "IMAGE_EDITOR"
+        area.spaces.active.image = bpy.data.images.get(self.image)
+        return {"FINISHED"}
+
+
+CLASSES = (
+    NSF_OT_inspect,
+    NSF_OT_fit,
+    NSF_OT_import_avatar,
+    NSF_FH_avatar,
+    NSF_OT_save_avatar,
+    NSF_OT_change_mesh,
+    NSF_OT_bake,
+    NSF_OT_go_live,
+    NSF_OT_show_picture,
+)

@@ -1,0 +1,105 @@
+# mypy: disable-error-code="valid-type"
+"""The panels' settings, which are kept with the scene."""
+
+import bpy
+from bpy.props import (
+    BoolProperty,
+    EnumProperty,
+    FloatProperty,
+    IntProperty,
+    IntVectorProperty,
+    PointerProperty,
+    StringProperty,
+)
+
+from nsf.body.skeleton import JOINT_NAMES
+
+PATH = {"subtype": "FILE_PATH", "options": {"PATH_SUPPORTS_BLEND_RELATIVE"}}
+# A .blend stores an item's number, so add new items at the end of these lists.
+MESHES = (
+    ("512", "Fine", "About 88,000 vertices"),
+    ("256", "Medium", "About 22,000 vertices"),
+    ("128", "Coarse", "About 6,000 vertices"),
+    ("body", "Body", "The body model's own topology, the same for every person"),
+    ("body-subdivided", "Body, subdivided", "The body model's topology with four times the faces"),
+)
+QUALITIES = (
+    ("default", "Default", "About a minute"),
+    ("draft", "Draft", "A quick look, with less detail"),
+    ("paper", "Paper", "The published networks: far slower, for comparisons"),
+)
+SENSORS = (
+    "azure-kinect", "iphone-lidar", "kinect-v1", "kinect-v2", "primesense", "realsense-d415", "realsense-d435",
+    "realsense-d455", "tum-fr1", "tum-fr2", "tum-fr3",
+)  # fmt: skip
+
+
+class NSF_PG_bone_map(bpy.types.PropertyGroup):
+    __annotations__ = {
+        name: StringProperty(name=name, description="The source's bone. Empty finds it by name") for name in JOINT_NAMES
+    }
+
+    def given(self) -> dict[str, str]:
+        return {name: getattr(self, name) for name in JOINT_NAMES if getattr(self, name)}
+
+
+class NSF_PG_settings(bpy.types.PropertyGroup):
+    recording: StringProperty(name="Recording", description="A recording, a folder of frames, or a frame in it", **PATH)
+    preset: EnumProperty(name="Quality", items=QUALITIES)
+    mesh: EnumProperty(name="Mesh", items=MESHES)
+    use_range: BoolProperty(name="Frames", description="Fit only some frames, counted from 0")
+    first: IntProperty(name="First", min=0)
+    last: IntProperty(name="Last", min=0, default=179)
+    intrinsics: StringProperty(
+        name="Intrinsics",
+        description="A sensor's name, a file, or fx,fy,cx,cy in pixels. Empty takes the recording's own",
+        search=lambda self, context, text: SENSORS,
+    )
+    depth_scale: FloatProperty(
+        name="Depth scale", description="Depth values per metre: 1000 for millimetres. 0 finds it out", min=0
+    )
+    head: EnumProperty(
+        name="Head at",
+        description="The side of the images that the head is at",
+        items=[(side, side.title(), "") for side in ("auto", "top", "right", "bottom", "left")],
+    )
+    inspection: StringProperty()
+    sheet: PointerProperty(type=bpy.types.Image)
+
+    source: PointerProperty(
+        name="Armature",
+        description="Any animated humanoid in this file, such as a Mixamo import",
+        type=bpy.types.Object,
+        poll=lambda self, candidate: candidate.type == "ARMATURE",
+    )
+    bone_map: PointerProperty(type=NSF_PG_bone_map)
+
+    video_kind: EnumProperty(
+        name="Source",
+        items=(
+            ("FILE", "File", "A video, a folder of images, or tracks as .npz, .npy or .mat"),
+            ("CLIP", "Movie Clip", "The points tracked in Blender's Movie Clip Editor"),
+        ),
+    )
+    video: StringProperty(name="Video", description="A video, a folder of images, or a file of tracks", **PATH)
+    clip: PointerProperty(name="Clip", type=bpy.types.MovieClip)
+    mask: StringProperty(name="Mask", description="An image of the reference frame, white on the object", **PATH)
+    use_box: BoolProperty(name="Box", description="Track only what lies in this part of the reference frame")
+    box: IntVectorProperty(
+        name="Box", description="Left, top, width and height in pixels", size=4, min=0, default=(0, 0, 640, 480)
+    )
+    use_video_range: BoolProperty(name="Frames", description="Use only some frames, counted from 0")
+    video_first: IntProperty(name="First", min=0)
+    video_last: IntProperty(name="Last", min=0, default=99)
+    reference: IntProperty(
+        name="Reference", description="The frame of the texture, box and mask, counted from the first one used", min=0
+    )
+    video_preset: EnumProperty(
+        name="Method",
+        items=(
+            ("default", "Default", "Seconds"),
+            ("paper", "Paper", "The published network: far slower, for comparisons"),
+            ("rigid", "Rigid", "One shape for all frames"),
+        ),
+    )
+    fixed_camera: BoolProperty(name="Fixed camera", description="Put all of the motion into the shape keys")

@@ -1,0 +1,177 @@
+"""How operators run: errors become one line, and long work goes on while the window stays usable."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import monotonic
+from typing import ClassVar
+
+import bpy
+from bpy.app.handlers import persistent
+
+from nsf.errors import NsfError, explain
+
+from ..client import Job, Steps, run
+from ..installed import session
+from ..scene.avatar import SceneAvatar, avatar_of
+from .overlay import Overlay
+
+
+@dataclass
+class Task:
+    label: str
+    steps: Steps[str]
+    job: Job | None = None
+    began: float = field(default_factory=monotonic)
+    overlay: Overlay = field(default_factory=Overlay)
+
+
+current: Task | None = None
+"""The one long task that may run at a time."""
+
+
+@persistent
+def cancel_task(*_: object) -> None:
+    global current
+    if current:
+        current.steps.close()
+        current.overlay.remove()
+    current = None
+
+
+def full_path(text: str) -> Path:
+    """Also for Blender's `//`, for `~`, and for the quotes that Windows puts round a copied path."""
+    return Path(bpy.path.abspath(text.strip().strip('"'))).expanduser()
+
+
+def redraw() -> None:
+    for window in bpy.context.window_manager.windows:
+        for area in window.screen.areas:
+            if area.type in ("VIEW_3D", "PREFERENCES"):
+                area.tag_redraw()
+
+
+class Quick(bpy.types.Operator):
+    """Does its `act` at once, as one undo step. `act` returns what to tell the user."""
+
+    bl_options: ClassVar[set[str]] = {"UNDO"}
+    act: ClassVar[Callable[..., str]]
+
+    def execute(self, context: bpy.types.Context) -> set[str]:
+        return self.outcome(lambda: self.act(context))
+
+    def outcome(self, work: Callable[[], str | None]) -> set[str]:
+        """`work` gives None while it is not finished."""
+        try:
+            message = work()
+        except Exception as error:
+            problem = explain(error)
+            if problem is None:
+                raise
+            session.problem = problem = _in_panel_terms(problem)
+            self.report({"ERROR"}, problem)
+            return {"CANCELLED"}
+        if message is None:
+            return {"PASS_THROUGH"}
+        self.report({"INFO"}, message)
+        return {"FINISHED"}
+
+
+class Long(Quick):
+    """Goes through its `steps` with a progress bar and a Cancel button. Called from a script, it simply blocks."""
+
+    steps: ClassVar[Callable[..., Steps[str]]]
+
+    def execute(self, context: bpy.types.Context) -> set[str]:
+        global current
+        session.problem = ""
+        if bpy.app.background or not self.options.is_invoke:
+            return self.outcome(lambda: run(self.steps()))
+        if current:
+            self.report({"ERROR"}, f'"{current.label}" is still running. Wait for it, or cancel it.')
+            return {"CANCELLED"}
+        self._task = current = Task(self.bl_label, self.steps())
+        self._timer = context.window_manager.event_timer_add(0.1, window=context.window)
+        context.window_manager.modal_handler_add(self)
+        return {"RUNNING_MODAL"}
+
+    def modal(self, context: bpy.types.Context, event: bpy.types.Event) -> set[str]:
+        if event.type != "TIMER":
+            return {"PASS_THROUGH"}
+        result = {"CANCELLED"}
+        try:
+            if current is self._task:
+                result = self.outcome(self._advance)
+        finally:
+            if result != {"PASS_THROUGH"}:
+                self.cancel(context)
+            redraw()
+        return result
+
+    def cancel(self, context: bpy.types.Context) -> None:
+        context.window_manager.event_timer_remove(self._timer)
+        if current is self._task:
+            cancel_task()
+
+    def _advance(self) -> str | None:
+        task = self._task
+        if task.job and not task.job.wait(0):
+            task.overlay.show(task.job.surface)
+        elif not _user_is_busy():
+            try:
+                task.job = next(task.steps)
+            except StopIteration as end:
+                return end.value
+        return None
+
+
+def _in_panel_terms(problem: str) -> str:
+    """The library's remedies name the command's options."""
+    problem = re.sub(r"a bone map \(--bone-map.*", 'the "Bone map" panel.', problem)
+    return re.sub(
+        r"--(intrinsics|depth-scale|head)\b", lambda name: f'"{name[1].replace("-", " ").capitalize()}"', problem
+    )
+
+
+def _user_is_busy() -> bool:
+    """Changing the scene under a drag or a render would crash Blender."""
+    dragging = (each.bl_idname for window in bpy.context.window_manager.windows for each in window.modal_operators)
+    return bpy.app.is_job_running("RENDER") or any(
+        name.startswith(("TRANSFORM", "SCULPT", "PAINT")) for name in dragging
+    )
+
+
+def selected() -> SceneAvatar:
+    avatar = avatar_of(bpy.context.object)
+    if avatar is None:
+        raise NsfError("No avatar is selected. Click its mesh or its armature.")
+    return avatar
+
+
+class OnAvatar:
+    """For operators and panels that work on the selected avatar."""
+
+    @classmethod
+    def poll(cls, context: bpy.types.Context) -> bool:
+        return avatar_of(context.object) is not None
+
+
+class NSF_OT_cancel(bpy.types.Operator):
+    """Stop the running task. The scene stays as it is"""
+
+    bl_idname, bl_label = "nsf.cancel", "Cancel"
+
+    def execute(self, context: bpy.types.Context) -> set[str]:
+        cancel_task()
+        return {"FINISHED"}
+
+
+class NSF_OT_dismiss(bpy.types.Operator):
+    """Hide this message"""
+
+    bl_idname, bl_label = "nsf.dismiss", "Dismiss"
+
+    def execute(self, context: bpy.types.Context) -> set[str]:
+        session.problem = ""
+        return {"FINISHED"}
