@@ -23,7 +23,7 @@ class Truth(Frames):
 def load_truth(path: str | Path) -> Truth:
     with Path(path).open("rb") as file:
         try:
-            with np.lib.npyio.NpzFile(file) as archive:
+            with np.lib.npyio.NpzFile(file) as archive:  # type: ignore[arg-type]
                 arrays = {
                     name: archive[name] for name in ("vertices", "faces", "uv", "texture", "outer") if name in archive
                 }
@@ -31,9 +31,8 @@ def load_truth(path: str | Path) -> Truth:
             raise NsfError(f"{path}: is not a whole .npz file of plain arrays. Give a frames.npz.") from error
     if problem := _problem(arrays):
         raise NsfError(f"{path}: {problem}. Give a frames.npz, as `nsf animate` and `nsf reconstruct` write it.")
-    if "texture" in arrays:
-        arrays["texture"] = arrays["texture"][..., :3]
-    return Truth(arrays.pop("vertices"), arrays.pop("faces"), **arrays)
+    texture = arrays["texture"][..., :3] if "texture" in arrays else None
+    return Truth(arrays["vertices"], arrays["faces"], arrays.get("uv"), texture, outer=arrays.get("outer"))
 
 
 def load_frames(path: str | Path) -> Frames:

@@ -92,9 +92,7 @@ def arrays(truth: Truth) -> dict[str, np.ndarray]:
 
 def scorers(cases: list[Path], scorer: Path) -> None:
     other = runpy.run_path(str(scorer))["score"] if scorer.exists() else None
-    print(
-        "\n| The true mesh off by 4 mm | Scorer | Seconds a frame | CD cm | NC | IoU | PSNR |\n|---|---|---|---|---|---|---|"
-    )
+    print("\n| Truth off by 4 mm | Scorer | Seconds a frame | CD cm | NC | IoU | PSNR |\n|---|---|---|---|---|---|---|")
     for case in cases:
         truth = load_truth(case / "fit_truth.npz")
         truth = replace(truth, vertices=truth.vertices[:: len(truth.vertices) // 2][:2])

@@ -140,7 +140,7 @@ def _face() -> np.ndarray:
     picture = np.zeros((_CANVAS, _CANVAS, 4), np.uint8)
 
     def oval(x: int, y: int, axes: tuple[int, int], colour: tuple, arc: tuple = (0, 360), line: int = -1) -> None:
-        cv2.ellipse(picture, (256 + x, y), axes, 0, *arc, (*colour, 255)[:4], line, cv2.LINE_AA)
+        cv2.ellipse(picture, (256 + x, y), axes, 0, arc[0], arc[1], (*colour, 255)[:4], line, cv2.LINE_AA)
 
     oval(135, 262, (48, 36), (70, 34, 30, 80))
     oval(95, 146, (58, 30), (60, 38, 32, 95))

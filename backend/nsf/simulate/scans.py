@@ -1,7 +1,6 @@
 """The meshes that are filmed: a frames.npz, or OBJ and PLY scans, one to a frame."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -61,7 +60,7 @@ def load_scans(path: str | Path, up: str = "y", scale: float = 1.0, progress: Pr
     return [replace(scan, vertices=scan.vertices @ turn) for scan in scans]
 
 
-def _numbered(path: Path) -> Sequence[str]:
+def _numbered(path: Path) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
 
 

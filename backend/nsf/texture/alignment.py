@@ -28,7 +28,7 @@ def refine_flow(
     Both pictures are first blurred by `blur` pixels, which is about how far the steps can reach.
     """
     window, furthest = max(_WINDOW / sighting.pixel_size, 2 * blur), _FURTHEST / sighting.pixel_size
-    inside = (weight > 0).astype(np.float32)
+    inside: np.ndarray = (weight > 0).astype(np.float32)
     share = cv2.merge([inside / (cv2.GaussianBlur(inside, (0, 0), blur) + 1e-6)] * 3)
     inside = cv2.merge([inside] * 3)
     levelled = _local_gain(sighting, flow, target, weight)

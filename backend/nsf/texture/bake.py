@@ -129,7 +129,7 @@ def _paint(colors: Tensor, texels: Coverage, faces: Tensor, sighting: Sighting, 
     chosen = torch.from_numpy(np.flatnonzero(lit.take(texels.face.numpy())))
     if not len(chosen):
         return
-    photo = sighting.photo.astype(np.float32)
+    photo: np.ndarray = sighting.photo.astype(np.float32)
     if len(photo) == len(sighting.image):  # Texels are far finer than these pixels, which must not show as diamonds.
         photo = cv2.resize(photo, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC)
     table = torch.cat([(places + 0.5) * (len(photo) / len(sighting.image)) - 0.5, gains], 1)

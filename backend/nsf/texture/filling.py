@@ -6,8 +6,10 @@ from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
 from nsf.geometry.mesh import edges, smooth
+from nsf.geometry.nearest import nearest_points
 
 MID_GREY = 128.0
+_BROAD = 0.03  # Metres of the seen surface whose mean colour the middle of a gap takes.
 
 
 def fill_unseen(colors: Tensor, known: Tensor, vertices: Tensor, faces: Tensor, mean: Tensor) -> Tensor:
@@ -21,11 +23,17 @@ def fill_unseen(colors: Tensor, known: Tensor, vertices: Tensor, faces: Tensor, 
     lengths = (vertices[pairs[:, 0]] - vertices[pairs[:, 1]]).norm(dim=1) + 1e-6
     graph = coo_array((lengths.numpy(), tuple(pairs.int().T.numpy())), shape=(len(colors), len(colors)))
     sources = known.nonzero()[:, 0].numpy()
-    nearest = torch.from_numpy(dijkstra(graph, False, sources, return_predecessors=True, min_only=True)[2]).long()
-    # From a blurred copy, or each speck on the rim of a gap would draw a streak across it.
-    blurred = smooth(torch.cat([colors, torch.ones_like(colors[:, :1])], 1) * known[:, None], mean, 12)
-    rim = blurred[:, :3] / blurred[:, 3:].clamp(min=1e-9)
-    guess = torch.where(nearest[:, None] >= 0, rim[nearest.clamp(min=0)], colors[known].mean(0))
-    for _ in range(40):
+    distance, _, nearest = map(
+        torch.from_numpy, dijkstra(graph, False, sources, return_predecessors=True, min_only=True)
+    )
+    adrift = (nearest < 0).nonzero()[:, 0]  # On pieces of the mesh that were not seen at all.
+    nearest[adrift] = torch.from_numpy(sources)[nearest_points(vertices[adrift], vertices[known])[:, 0]].int()
+    # From blurred copies, or each speck on the rim of a gap would draw a streak across it.
+    fineness = 1 / float(lengths.median()) ** 2
+    near = smooth(torch.cat([colors, torch.ones_like(colors[:, :1])], 1) * known[:, None], mean, 8)
+    far = smooth(near, mean, min(round(3 * _BROAD**2 * fineness), 200))
+    near, far = (blurred[nearest, :3] / blurred[nearest, 3:] for blurred in (near, far))
+    guess = near.lerp(far, (distance.float()[:, None] / (_BROAD / 2)).clamp(max=1))
+    for _ in range(20):
         guess = torch.where(known[:, None], colors, mean @ guess)
     return guess

@@ -41,7 +41,7 @@ def _profiles(outline: np.ndarray) -> list[Profile]:
     """The outline, given in cells, in each of four quarter turns."""
     low, high = outline.min((0, 1)), outline.max((0, 1))
     size = np.ceil(high - low).astype(int) + 3
-    cells = np.zeros(size[::-1], np.uint8)
+    cells: np.ndarray = np.zeros(size[::-1], np.uint8)
     cv2.polylines(cells, list((outline - low + 1.5).astype(np.int32)), False, (1,))
     cells = cv2.dilate(cells, np.ones((3, 3), np.uint8))
     profiles = []
