@@ -47,14 +47,14 @@ def animate(options: argparse.Namespace) -> None:
     from nsf.motion.loading import load_motion
 
     avatar = Avatar.load(options.avatar, device=choose_device(options.device))
-    rig = avatar.rig(options.mesh)
     if options.motion is None:
         motion = avatar.performance.resampled(options.fps)
     else:
-        joints = rig.joints.numpy(force=True)
+        joints = avatar.surface.joints.numpy(force=True)
         motion = load_motion(
             options.motion, joints, options.fps, options.bone_map, up=options.up, person=options.person
         )
+    rig = avatar.rig(options.mesh)
     if options.output.suffix.lower() == ".glb":
         export_avatar(rig, options.output, motion)
     else:
