@@ -43,8 +43,8 @@ def render_mesh(
     It wears `texture`, else per-vertex `colors` (V, 3; 0 to 255), else clay. The picture frames the box `bounds`
     (2, 3), by default the mesh's own, and the `shadow` falls on that box's bottom.
     """
-    points = torch.as_tensor(vertices).float()
-    triangles = torch.as_tensor(faces, device=points.device).long()
+    points = _tensor(vertices).float()
+    triangles = _tensor(faces).to(points.device, torch.long)
     low, high = (points.amin(0), points.amax(0)) if bounds is None else bounds
     angles = points.new_tensor([[math.radians(180 + _PITCH_DEG), 0, 0], [0, math.radians(yaw_deg), 0]])
     pitch, yaw = to_matrix(angles)
@@ -57,10 +57,10 @@ def render_mesh(
 
     seen = cover(project(points), triangles, side, side)
     if uv is not None and texture is not None:
-        places = seen.of_corners(torch.as_tensor(uv).to(points))
-        albedo, contrast = sample_texture(torch.as_tensor(texture).to(points), places), 0.55
+        places = seen.of_corners(_tensor(uv).to(points))
+        albedo, contrast = sample_texture(_tensor(texture).to(points), places), 0.55
     elif colors is not None:
-        albedo, contrast = seen.of_vertices(torch.as_tensor(colors).to(points)), 0.55
+        albedo, contrast = seen.of_vertices(_tensor(colors).to(points)), 0.55
     else:
         albedo, contrast = points.new_tensor(_CLAY), 0.85
     normals, light = (
@@ -75,6 +75,10 @@ def render_mesh(
         backdrop = backdrop * _shadow(project(points - (points[:, 1:2] - low[1]) / ray[1] * ray), triangles, side)
     picture = to_bytes(seen.image(albedo * (1 + contrast * (lit[:, None] - 0.92)), backdrop)).cpu().numpy()
     return cv2.resize(picture, (size, size), interpolation=cv2.INTER_AREA)
+
+
+def _tensor(values: Tensor | np.ndarray) -> Tensor:
+    return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
 
 
 def _shadow(flattened: Tensor, faces: Tensor, side: int) -> Tensor:

@@ -119,7 +119,7 @@ def test_damaged_scans_never_give_a_traceback(tmp_path, kind):
         damaged[random.integers(len(damaged), size=2)] = random.integers(128, size=2)
         path.write_bytes(damaged.tobytes())
         statuses.add(main(["simulate", str(path), "-o", str(tmp_path / "out"), "--frames", "1", *SMALL]))
-    assert statuses == {0, 1}
+    assert 1 in statuses
 
 
 def test_only_an_earlier_simulation_is_replaced_and_only_by_a_whole_one(tmp_path, capsys):

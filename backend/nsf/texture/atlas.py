@@ -16,6 +16,8 @@ from nsf.texture.pixels import Coverage, cover, texel_places, to_bytes
 # Right-handed (u, v, direction) frames for the six directions along the axes.
 _FRAMES = np.array([np.roll(np.diag([sign, 1, sign]), shift, 1) for sign in (1, -1) for shift in range(3)], np.float32)
 _LEAST_FACING = 0.25  # A face leaves its patch before it is squeezed to less than this share of its area.
+_WORTH_A_CUT = 0.004  # The share of all the charts' bounding boxes that one more seam must save.
+_LONGEST = 0.3  # A chart's length, as a share of the side of a square as large as all those boxes.
 _CHECK_SIZE = 1024
 _MOST_LAYERS = 8
 _LARGEST_FACE = 3e-5  # Square metres, on average: edges of about 8 mm.
@@ -65,7 +67,7 @@ def _charts(kind: np.ndarray, across: np.ndarray) -> np.ndarray:
 def _cut_sprawling(chart: np.ndarray, places: np.ndarray) -> np.ndarray:
     """Renumber the faces at `places` (F, 2) so that shapes like a body with its limbs, which pack badly, are cut up."""
     groups = np.split(chart.argsort(kind="stable"), np.bincount(chart).cumsum()[:-1])
-    worthwhile = 0.006 * sum(np.ptp(places[group], axis=0).prod() for group in groups if len(group) > 30)
+    boxes = sum(np.ptp(places[group], axis=0).prod() for group in groups if len(group) > 30)
     piece = np.empty_like(chart)
     while groups:
         group = groups.pop()
@@ -73,8 +75,11 @@ def _cut_sprawling(chart: np.ndarray, places: np.ndarray) -> np.ndarray:
         if len(group) > max(30, len(chart) / 200):
             few = places[group[:: 1 + len(group) // 2000]]
             saving, axis, place = max(_best_cut(few, axis) for axis in (0, 1))
+            spans = np.ptp(few, axis=0)
+            if saving < _WORTH_A_CUT * boxes and spans.max() ** 2 > _LONGEST**2 * boxes:
+                saving, axis, place = boxes, spans.argmax(), np.median(few[:, spans.argmax()])
             below = places[group, axis] <= place
-            if saving > worthwhile and not below.all():
+            if saving >= _WORTH_A_CUT * boxes and not below.all():
                 groups += [group[below], group[~below]]
     return piece
 

@@ -5,6 +5,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 _CELLS = 512  # Charts stay at least one cell apart: four texels of a 2048 texture.
+_WIDTHS = (1.0, 1.0, 0.95, 1.04)  # Strips to try, as shares of the smallest square so far.
 _QUARTER_TURNS = np.array([[[1, 0], [0, 1]], [[0, -1], [1, 0]], [[-1, 0], [0, -1]], [[0, 1], [-1, 0]]], np.float64)
 
 
@@ -17,11 +18,13 @@ def pack(outlines: list[np.ndarray], area: float) -> np.ndarray:
     shapes = [_profiles(outline * scale) for outline in outlines]
     order = np.argsort([-(tops - bottoms).sum() for (bottoms, tops, _), *_ in shapes], kind="stable")
     narrowest = max(min(len(bottoms) for bottoms, _, _ in shape) for shape in shapes)
-    width = max(_CELLS, narrowest)
-    maps, height = _drop(shapes, order, width)
-    if not 0.92 < height / width < 1.08:  # Any smaller misfit is stretched away.
-        width = max(round(np.sqrt(width * height)), narrowest)
+    side, tries = float(_CELLS), []
+    for share in _WIDTHS:
+        width = max(round(share * side), narrowest)
         maps, height = _drop(shapes, order, width)
+        tries.append((width * height * max(width / height, height / width) ** 0.3, width, height, maps))
+        side = min(np.sqrt(width * height) for _, width, height, _ in tries)
+    _, width, height, maps = min(tries, key=lambda each: each[0])  # What is not quite square is stretched.
     maps[:, :, :2] = maps[:, :, :2] @ uprights * scale
     return maps / np.array([[width], [height]])
 
