@@ -30,6 +30,11 @@ class Body:
     correctives: Tensor | None = None
     """(207, V, 3): SMPL's rest-pose offsets per entry of (R - I), row by row, for joints 1 to 23."""
 
+    @staticmethod
+    def of_one_shape(vertices: Tensor, faces: Tensor, weights: Tensor, joints: Tensor) -> "Body":
+        """Any skinned surface."""
+        return Body(vertices, faces, weights, joints, vertices[None][:0], joints[None][:0])
+
     def shaped(self, coefficients: Tensor) -> "Body":
         """The body moved by `coefficients` (S,) through its shape space."""
         return replace(

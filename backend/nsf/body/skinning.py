@@ -54,6 +54,19 @@ def skin(points: Tensor, weights: Tensor, bones: Tensor) -> Tensor:
     return transform(blend(weights, bones), points)
 
 
+def inverse_3x3(matrices: Tensor) -> Tensor:
+    """Of the linear part of each (..., 3, 3 or 4) matrix, by cross products: far quicker than a solver at this size."""
+    x, y, z = matrices[..., :3].unbind(-1)
+    rows = torch.stack([torch.linalg.cross(y, z), torch.linalg.cross(z, x), torch.linalg.cross(x, y)], -2)
+    return rows / (rows[..., 0, :] * x).sum(-1).clamp(min=1e-3)[..., None, None]
+
+
+def unskin(points: Tensor, weights: Tensor, bones: Tensor) -> Tensor:
+    """The inverse of `skin` for points whose weights are known."""
+    matrices = blend(weights, bones)
+    return rotate(inverse_3x3(matrices), points - matrices[..., 3])
+
+
 def strongest_weights(weights: Tensor, count: int = 4) -> Tensor:
     """Keep each row's `count` largest weights, as game engines do, lowered so that none ends in a step."""
     kept = (weights - weights.topk(count + 1, dim=-1).values[..., -1:]).clamp(min=0)

@@ -1,5 +1,64 @@
-from nsf.cli.common import Commands
+"""`nsf fit` and `nsf reconstruct`."""
+
+import argparse
+from pathlib import Path
+
+from nsf.cli.captures import add_capture_options, open_from_options
+from nsf.cli.common import Commands, add_command, add_device, add_mesh, add_output, progress_bar
 
 
 def add_commands(commands: Commands) -> None:
-    pass
+    fitting, posing = add_command(commands, "fit", fit), add_command(commands, "reconstruct", reconstruct)
+    posing.add_argument("avatar", type=Path, metavar="me.nsf")
+    for parser, example in ((fitting, "me.nsf"), (posing, "frames.npz")):
+        parser.add_argument("capture", type=Path, metavar="CAPTURE", help="a recording, or a folder of frames")
+        add_output(parser, example)
+        add_mesh(parser)
+        add_device(parser)
+        add_capture_options(parser)
+    fitting.add_argument("--preset", choices=("draft", "default"), default="default")
+    fitting.add_argument(
+        "--body", type=Path, metavar="SMPL_FILE", help="a licensed model, in place of the built-in body"
+    )
+    posing.add_argument("--pose-only", action="store_true", help="let the depth decide the pose and nothing else")
+
+
+def fit(options: argparse.Namespace) -> None:
+    """Make a rigged, textured avatar from a depth capture."""
+    from nsf.files import check_writable
+
+    check_writable(options.output)
+    capture = open_from_options(options, options.capture)
+
+    from nsf.fit import fit_avatar
+    from nsf.preview import write_preview
+
+    with progress_bar() as progress:
+        avatar = fit_avatar(
+            capture,
+            preset=options.preset,
+            device=options.device,
+            mesh=options.mesh,
+            body=options.body,
+            progress=progress,
+        )
+    avatar.save(options.output)
+    preview = options.output.with_name(f"{options.output.name}.png")
+    write_preview(avatar.rig(), preview)
+    print(*avatar.report.lines(), f"Saved {options.output}, with a preview in {preview}", sep="\n")
+
+
+def reconstruct(options: argparse.Namespace) -> None:
+    """Write the avatar's surface in each frame of a capture."""
+    from nsf.avatar import Avatar
+    from nsf.device import choose_device
+    from nsf.files import check_writable
+    from nsf.reconstruct import reconstruct
+
+    check_writable(options.output)
+    avatar = Avatar.load(options.avatar, choose_device(options.device))
+    capture = open_from_options(options, options.capture)
+    with progress_bar() as progress:
+        frames = reconstruct(avatar, capture, pose_only=options.pose_only, mesh=options.mesh, progress=progress)
+    frames.save(options.output)
+    print(f"Saved {len(frames.vertices)} frames of {frames.vertices.shape[1]:,} vertices in {options.output}")

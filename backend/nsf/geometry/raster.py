@@ -32,13 +32,7 @@ def _screen_barycentrics(triangles: Tensor, pixels: Tensor) -> Tensor:
 def rasterize_reference(corners: Tensor, faces: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
     """`rasterize` in plain torch, which is what CUDA runs: every triangle tests each pixel of its bounding box."""
     triangles = corners.detach().float()[:, faces].flatten(0, 1)
-    low = triangles[..., :2].amin(1).ceil().clamp(min=0)
-    high = torch.minimum(triangles[..., :2].amax(1).floor(), triangles.new_tensor([width - 1, height - 1]))
-    size = ((high - low + 1).clamp(min=0) * (triangles[..., 2].amin(1, keepdim=True) > NEAREST_DEPTH)).long()
-    counts = size.prod(1)
-    owner = torch.repeat_interleave(counts)
-    place = torch.arange(len(owner), device=owner.device) - (counts.cumsum(0) - counts)[owner]
-    pixels = low[owner].long() + torch.stack([place % size[owner, 0], place // size[owner, 0]], 1)
+    owner, pixels = _boxes(triangles, height, width, triangles[..., 2].amin(1) > NEAREST_DEPTH)
     weights = _screen_barycentrics(triangles[owner], pixels)
     depths = torch.where(weights.amin(1) >= _EDGE, 1 / (weights / triangles[owner, :, 2]).sum(1), torch.inf)
     cell = (owner // len(faces) * height + pixels[:, 1]) * width + pixels[:, 0]
@@ -46,6 +40,31 @@ def rasterize_reference(corners: Tensor, faces: Tensor, height: int, width: int)
     winners = torch.where((depths == depth[cell]) & depths.isfinite(), owner % len(faces), -1)
     face = torch.full_like(depth, -1, dtype=torch.long).scatter_reduce(0, cell, winners, "amax")
     return depth.view(-1, height, width), face.view(-1, height, width)
+
+
+def crossings(corners: Tensor, faces: Tensor, shape: list[int]) -> Tensor:
+    """(X, Y, Z + 1): the faces that each column of a grid crosses just below each node, +1 facing +z and -1 facing -z.
+
+    `corners` (V, 3) are in nodes.
+    """
+    triangles = corners[faces]
+    owner, pixels = _boxes(triangles, shape[1], shape[0], torch.ones_like(faces[:, 0]))
+    triangles = triangles[owner]
+    areas = torch.linalg.cross(*(triangles[..., :2] - pixels[:, None]).unbind(-1))
+    sign = (areas > 0).all(1).short() - (areas < 0).all(1).short()
+    z = ((areas * triangles[..., 2]).sum(1) / areas.sum(1)).nan_to_num().ceil().clamp(0, shape[2]).long()
+    return sign.new_zeros(shape[0], shape[1], shape[2] + 1).index_put_((*pixels.T, z), sign, accumulate=True)
+
+
+def _boxes(triangles: Tensor, height: int, width: int, drawn: Tensor) -> tuple[Tensor, Tensor]:
+    """Every pixel (N, 2) in the bounding box of each `drawn` triangle, after the triangle (N,) that it belongs to."""
+    low = triangles[..., :2].amin(1).ceil().clamp(min=0)
+    high = torch.minimum(triangles[..., :2].amax(1).floor(), triangles.new_tensor([width - 1, height - 1]))
+    size = ((high - low + 1).clamp(min=0) * drawn[:, None]).long()
+    counts = size.prod(1)
+    owner = torch.repeat_interleave(counts)
+    place = torch.arange(len(owner), device=owner.device) - (counts.cumsum(0) - counts)[owner]
+    return owner, low[owner].long() + torch.stack([place % size[owner, 0], place // size[owner, 0]], 1)
 
 
 @numba.njit(parallel=True, cache=True, error_model="numpy")

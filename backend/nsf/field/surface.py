@@ -1,0 +1,53 @@
+"""Features on the fusion shape, and a decoder that turns them and a pose into offsets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from nsf.body.model import Body
+from nsf.field.separable import FEATURES, SeparableDecoder
+from nsf.fusion.stance import in_stance
+from nsf.geometry.mesh import interpolate
+from nsf.geometry.nearest import closest_triangles
+
+
+@dataclass(frozen=True)
+class Places:
+    """Points on the surface, tied once and for all to the triangles that carry their features."""
+
+    points: Tensor
+    weights: Tensor
+    corners: Tensor
+    barycentrics: Tensor
+
+
+class SurfaceField(nn.Module):
+    """The mesh that carries the features (`vertices` in the stance, `faces`) is independent of the mesh decoded."""
+
+    vertices: Tensor
+    faces: Tensor
+
+    def __init__(self, vertices: Tensor, faces: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("vertices", vertices)
+        self.register_buffer("faces", faces)
+        self.features = nn.Parameter(torch.zeros(len(vertices), FEATURES))
+        self.decoder = SeparableDecoder()
+
+    def locate(self, mesh: Body, chosen: Tensor | slice = slice(None)) -> Places:
+        points = in_stance(mesh)[chosen]
+        face, barycentrics = closest_triangles(points, self.vertices, self.faces, candidates=4)
+        return Places(points, mesh.weights[chosen], self.faces[face], barycentrics)
+
+    def keys(self, places: Places) -> Tensor:
+        """(N, K, 3)"""
+        return self.decoder.keys(
+            interpolate(self.features, places.corners, places.barycentrics), places.points, places.weights
+        )
+
+    @torch.no_grad()
+    def bake(self, mesh: Body, chosen: Tensor | slice = slice(None)) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """Shape keys (K, V, 3) for any mesh on the surface, and what gives their weights (T, K) from rotations."""
+        return self.keys(self.locate(mesh, chosen)).transpose(0, 1).contiguous(), self.decoder.encoder

@@ -1,0 +1,78 @@
+"""Each frame's own deformation: the smooth offsets that bring a posed surface onto that frame's depth."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from nsf.geometry.solve import conjugate_gradients
+from nsf.tracking.align import Focus, batches, measure, rest_pushes
+from nsf.tracking.discs import Discs
+from nsf.tracking.evidence import POINTS, Evidence
+from nsf.tracking.proxy import Proxy
+
+SLOPE = 0.03  # With `SPREAD`, sets how far over the surface an offset carries: about 10 cm.
+SPREAD = 0.2
+DRIFT = 0.06  # With `SPREAD`, sets how long an offset lasts once it is out of sight: about three frames.
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What frames ask of the discs: further rest-pose offsets d (B, 3, M) cost d . curvature d + 2 d . gradient."""
+
+    curvature: Tensor
+    """(B, 3, 3, M)"""
+    gradient: Tensor
+    """(B, 3, M)"""
+
+    def times(self, offsets: Tensor) -> Tensor:
+        x, y, z = self.curvature.unbind(2)
+        return (x * offsets[:, :1]).addcmul(y, offsets[:, 1:2]).addcmul(z, offsets[:, 2:])
+
+
+def demands(proxy: Proxy, evidence: Evidence, frames: Tensor, states: Tensor, scale: float) -> Demands:
+    sums = states.new_zeros(len(frames), len(proxy.chosen), 12)
+    for batch in batches(len(frames), frames.device, 8):
+        rows = measure(proxy, evidence, frames[batch], states[batch], Focus(scale, POINTS))
+        owners, _, pushes = rest_pushes(proxy, rows)
+        terms = torch.cat([pushes, (rows.errors * rows.weights.sqrt())[..., None]], 2)
+        cells = owners + len(proxy.chosen) * torch.arange(len(owners), device=owners.device)[:, None]
+        sums[batch].view(-1, 12).index_add_(0, cells.flatten(), (pushes[..., None] * terms[..., None, :]).view(-1, 12))
+    table = sums.mT.unflatten(1, (3, 4))
+    return Demands(table[:, :, :3].contiguous(), table[:, :, 3].contiguous())
+
+
+def deform(
+    proxy: Proxy, discs: Discs, evidence: Evidence, frames: Tensor, states: Tensor, tied: Tensor, scales: list[float]
+) -> Tensor:
+    """Rest-pose offsets (B, 3, M) beyond the proxy's own. `tied` (B - 1,) says which frames follow on as video."""
+    offsets = states.new_zeros(len(frames), 3, len(discs))
+    place = frames.new_zeros(len(evidence)).index_put_((frames,), torch.arange(len(frames), device=frames.device))
+    roughness = discs.roughness(states.new_full((len(discs),), SLOPE**-2))
+    ties = tied[:, None, None] / DRIFT**2
+
+    def displace(some: Tensor, their_states: Tensor) -> Tensor:
+        return offsets[place[some]] + (proxy.displace(some, their_states) if proxy.displace else 0)
+
+    def prior(values: Tensor) -> Tensor:
+        result = (
+            (roughness @ values.flatten(0, 1).T.contiguous())
+            .T.reshape_as(values)
+            .contiguous()
+            .add_(values, alpha=SPREAD**-2)
+        )
+        change = ties * values.diff(dim=0)
+        result[1:] += change
+        result[:-1] -= change
+        return result
+
+    for scale in scales:
+        wanted = demands(replace(proxy, displace=displace), evidence, frames, states, scale)
+        diagonal = wanted.curvature.diagonal(dim1=1, dim2=2).sum(-1)[:, None] + 2 / SLOPE**2 + 2 / DRIFT**2
+        offsets += conjugate_gradients(
+            lambda step, wanted=wanted: prior(step).add_(wanted.times(step)),  # type: ignore[misc]
+            -wanted.gradient - prior(offsets),
+            lambda residual, diagonal=diagonal: residual / diagonal,  # type: ignore[misc]
+            steps=20,
+        )
+    return offsets

@@ -1,0 +1,65 @@
+"""A few thousand evenly spread vertices of a mesh, which stand in for it while smooth offsets are solved."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nsf.body.model import Body
+from nsf.geometry.mesh import interpolate, neighbour_mean, smooth, sparse_matrix, vertex_normals
+from nsf.geometry.nearest import nearest_points
+
+LINKS = 6
+
+
+@dataclass(frozen=True)
+class Discs:
+    chosen: Tensor
+    """(M,) vertices."""
+    links: Tensor
+    """(M, LINKS) each disc's neighbours."""
+    directions: Tensor
+    """(V, 3) the normals of the mesh without its details."""
+    nearest: Tensor
+    """(V, LINKS) the discs whose values a vertex blends,"""
+    blend: Tensor
+    """(V, LINKS) and by how much."""
+
+    def __len__(self) -> int:
+        return len(self.chosen)
+
+    def to_vertices(self, values: Tensor) -> Tensor:
+        """(V, C) from (M, C)."""
+        return interpolate(values, self.nearest, self.blend)
+
+    def roughness(self, stiffness: Tensor) -> Tensor:
+        """The sparse (M, M) form that sums, over discs, `stiffness` (M,) times the mean squared step to a neighbour."""
+        own = torch.arange(len(self), device=self.links.device).repeat_interleave(LINKS)
+        other, each = self.links.flatten(), stiffness[own] / LINKS
+        rows, columns = torch.cat([own, other, own, other]), torch.cat([own, other, other, own])
+        return sparse_matrix(rows, columns, torch.cat([each, each, -each, -each]), (len(self), len(self)))
+
+
+def lay_discs(body: Body, count: int) -> Discs:
+    """Discs lie far apart in place and direction, which puts more of them on hands, feet and the face."""
+    mean = neighbour_mean(body.faces, len(body.vertices))
+    directions = smooth(vertex_normals(body.vertices, body.faces), mean, 4 + len(body.vertices) // 8000)
+    stride = 1 + len(directions) // (6 * count)
+    chosen = stride * _farthest_first(torch.cat([body.vertices, 0.014 * directions], 1)[::stride], count)
+    places = torch.cat([body.vertices, 0.025 * directions], 1)
+    near = nearest_points(places, places[chosen], 1 + LINKS)
+    distances = (places[chosen][near] - places[:, None]).norm(dim=-1)
+    # A disc's say ends just as it stops being among the nearest, which keeps the blend continuous.
+    say = (1.001 - distances[:, :-1] / distances[:, -1:]).square()
+    return Discs(chosen, near[chosen, 1:], directions, near[:, :-1].contiguous(), say / say.sum(1, keepdim=True))
+
+
+def _farthest_first(places: Tensor, count: int) -> Tensor:
+    """Each pick waits for the last, so this runs on the CPU wherever `places` live."""
+    rows = places.T.contiguous().cpu().numpy()
+    lengths = (rows**2).sum(0)
+    distances, chosen = lengths * 0 + 1e9, [0]
+    for _ in range(min(count, len(places)) - 1):
+        distances = distances.clip(max=lengths - 2 * rows[:, chosen[-1]] @ rows + lengths[chosen[-1]])
+        chosen.append(int(distances.argmax()))
+    return torch.tensor(sorted(chosen), device=places.device)

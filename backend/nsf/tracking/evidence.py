@@ -1,0 +1,123 @@
+"""Views as fixed-size tensors, so that any set of frames is one batch."""
+
+import hashlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from nsf.capture.camera import Camera
+from nsf.capture.points import noise, oriented_points
+from nsf.capture.view import View
+from nsf.progress import SILENT, Progress
+
+POINTS = 3072  # About 1.6 cm apart on an adult.
+ROWS, COLUMNS = 144, 112  # Cells of the free-space map, each about 1.5 cm.
+MARGIN = 0.12  # Metres of map around the person. Further out, the last cell's outline is extended.
+BEHIND = 0.35  # A ray that passes the person's far side by this much is empty as far as the person is concerned.
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """In the camera frame. The methods take `frames` (B,), which index the first axis."""
+
+    points: Tensor
+    """(T, 6, POINTS) positions and normals, ordered so that the first so many always cover the person evenly."""
+    maps: Tensor
+    """(T * ROWS * COLUMNS, 4): how far a cell's rays are empty, and the nearest outline as a plane through the eye."""
+    windows: Tensor
+    """(T, 4): the scales, then the shifts, from (x / z, y / z) to a cell's column and row."""
+    floors: Tensor
+    """(T, 4) planes; all zero where no floor was seen."""
+    numbers: list[int]
+    """Each frame's index in the capture."""
+    noise: float
+    """The depth's standard deviation, in metres."""
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def look_up(self, frames: Tensor, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For `positions` (B, 3, N): metres in front of what was seen, metres outside the outline, and outwards."""
+        window, (x, y, z) = self.windows[frames, :, None], positions.unbind(1)
+        cell = torch.addcmul(window[:, 2:], window[:, :2], positions[:, :2] / z[:, None].clamp(min=0.05))
+        column, row = cell[:, 0].clamp(0, COLUMNS - 1).int(), cell[:, 1].clamp(0, ROWS - 1).int()
+        cells = (row + ROWS * frames[:, None].int()) * COLUMNS + column
+        found = self.maps.index_select(0, cells.flatten()).view(*cells.shape, 4).mT
+        return found[:, 0] - z, (found[:, 1] * x).addcmul_(found[:, 2], y).addcmul_(found[:, 3], z), found[:, 1:]
+
+    def ups(self) -> Tensor:
+        """(T, 3): away from the floor, or up the image without one."""
+        return torch.where(self.floors.any(1, keepdim=True), self.floors[:, :3], self.floors.new_tensor([0, -1, 0]))
+
+
+def gather_evidence(
+    views: Sequence[View], camera: Camera, device: torch.device, progress: Progress = SILENT
+) -> Evidence:
+    """`camera` is the whole image's, from which the views were cropped."""
+    points = np.empty((len(views), 6, POINTS), np.float32)
+    maps, windows = np.empty((len(views), ROWS, COLUMNS, 4), np.float32), np.empty((len(views), 4), np.float32)
+
+    def fill(index: int) -> None:
+        points[index] = sample_points(views[index], POINTS).T
+        maps[index], windows[index] = _free_space(views[index], camera)
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        for start in progress.over(range(0, len(views), 32)):
+            list(pool.map(fill, range(len(views))[start : start + 32]))
+    floors = np.array([np.zeros(4) if view.floor is None else view.floor for view in views], np.float32)
+    tensors = (torch.from_numpy(array).to(device) for array in (points, maps.reshape(-1, 4), windows, floors))
+    sigma = float(np.median([noise(view) for view in views[:: 1 + len(views) // 10]]))
+    return Evidence(*tensors, numbers=[view.frame for view in views], noise=sigma)  # type: ignore[misc]
+
+
+def sample_points(view: View, count: int) -> np.ndarray:
+    """(count, 6) positions and normals, spread by surface area, so that slanted sides count as much as the front."""
+    points, normals = oriented_points(view)
+    facing = -np.einsum("nc,nc->n", points, normals) / np.linalg.norm(points, axis=1)
+    area = np.cumsum(1 / facing.clip(0.3), dtype=np.float64)
+    chosen = np.searchsorted(area, (np.arange(count) + view.frame * 0.37) * _GOLDEN % 1 * area[-1])
+    return np.hstack([points[chosen], normals[chosen]])
+
+
+def _free_space(view: View, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
+    near, far = np.percentile(view.depth_mm[view.mask][::7], [50, 100])
+    pad = int(MARGIN * camera.fx / (near / 1000)) + 1
+    clear = np.pad(view.depth_mm, pad, constant_values=np.iinfo(np.uint16).max)
+    columns, rows = (
+        np.arange(size) + first - pad for size, first in zip(clear.shape[::-1], (view.left, view.top), strict=True)
+    )
+    clear[(rows < 0) | (rows >= camera.height)] = 0
+    clear[:, (columns < 0) | (columns >= camera.width)] = 0
+    empty = clear > min(far + 1000 * BEHIND, 65534)
+    if view.floor is not None:  # Nobody stands under the floor, so a ray that reaches it is empty too.
+        crop = view.camera.cropped(-pad, -pad, *clear.shape[::-1])
+        height = crop.unproject(clear * np.float32(0.001)) @ view.floor[:3].astype(np.float32) + view.floor[3]
+        empty |= (height < 0.03) & (clear > far) & ~np.pad(view.mask, pad)
+    outside, inside = (cv2.distanceTransform(side.astype(np.uint8), cv2.DIST_L2, 5) for side in (empty, ~empty))
+    distance = cv2.GaussianBlur(np.where(empty, outside - 0.5, 0.5 - inside).clip(-1e3, 1e3), (5, 5), 1.0)
+
+    scale = np.array([COLUMNS, ROWS]) / clear.shape[::-1]
+    u, v = (((np.arange(size) + 0.5) / part).astype(int) for size, part in zip((COLUMNS, ROWS), scale, strict=True))
+    across, down = (cv2.Sobel(distance, cv2.CV_32F, *order)[v][:, u] for order in ((1, 0), (0, 1)))
+    length = np.hypot(across, down) + 1e-6
+    across, down = across / length, down / length
+    x, y = (columns[u] - camera.cx) / camera.fx, (rows[v, None] - camera.cy) / camera.fy
+    offset = distance[v][:, u] / camera.fx - across * x - down * y
+    cell = np.ones(np.ceil(1 / scale[::-1]).astype(int) | 1, np.uint8)
+    depth = cv2.erode(clear, cell)[v][:, u] * np.float32(0.001)
+    shift = (np.array([camera.cx - columns[0], camera.cy - rows[0]]) + 0.5) * scale
+    return np.dstack([depth, across, down, offset]), np.concatenate([scale * (camera.fx, camera.fy), shift])
+
+
+def fingerprint(views: Sequence[View]) -> str:
+    """The same for two lists of views only if they hold the same depth."""
+    digest = hashlib.sha256()
+    for view in views:
+        digest.update(repr((view.frame, view.camera)).encode() + view.depth_mm[::4].tobytes())
+    return digest.hexdigest()

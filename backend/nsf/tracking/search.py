@@ -1,0 +1,199 @@
+"""Getting each frame into the right valley: from nothing, from its neighbour, and by searching for lost limbs."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from nsf.body.skeleton import JOINT
+from nsf.geometry.nearest import match
+from nsf.geometry.rotations import to_axis_angle, to_matrix
+from nsf.progress import Progress
+from nsf.tracking.align import (
+    CONTACTS,
+    Focus,
+    Tether,
+    align,
+    batches,
+    features,
+    from_disc,
+    measure,
+    state_bones,
+    take,
+    total_cost,
+)
+from nsf.tracking.evidence import Evidence
+from nsf.tracking.limbs import propose
+from nsf.tracking.pose import difference, moved, ranges
+from nsf.tracking.proxy import LIMBS, Proxy
+
+HEADINGS = 12
+JUMP = 0.03  # Metres that a third of the surface moves between two frames that are stills, not video.
+LOST = 0.045  # Metres of error that no clothing explains away.
+LOST_ROWS = 7  # So many rows that wrong start a search for their limb.
+
+
+@dataclass(frozen=True)
+class Guess:
+    state: Tensor
+    cost: float
+    lost_rows: list[int]
+    """For each limb."""
+
+
+@dataclass(frozen=True)
+class Search:
+    """`scale` is how closely, in metres, the proxy can be expected to fit."""
+
+    proxy: Proxy
+    evidence: Evidence
+    scale: float
+
+    def settle(
+        self, frame: int, starts: Tensor, tether: Tether | None = None, reach: tuple[float, ...] = (3, 2, 1.5, 1)
+    ) -> list[Guess]:
+        """Align each of `starts` (B, 25, 3) to the frame, with one step at each multiple of the scale in `reach`."""
+        frames = torch.full((len(starts),), frame, device=starts.device)
+        schedule = [Focus(self.scale * multiple, 768 if multiple <= 1.5 else 384) for multiple in reach]
+        states = align(self.proxy, self.evidence, frames, starts, schedule, tether)
+        rows = measure(self.proxy, self.evidence, frames, states, Focus(self.scale))
+        wrong = rows.errors[:, :-CONTACTS] > max(LOST, 2 * self.scale)
+        lost = (self.proxy.limbs[:, rows.owners[:, :-CONTACTS]] & wrong).sum(2).T
+        # Unexplained points beside the trunk may be any limb's.
+        lost = lost + (wrong.sum(1, keepdim=True) - lost.sum(1, keepdim=True)) // 2
+        return [
+            Guess(*parts)
+            for parts in zip(states, total_cost(rows, states, tether).tolist(), lost.tolist(), strict=True)
+        ]
+
+    def best(
+        self, frame: int, starts: Tensor, tether: Tether | None = None, reach: tuple[float, ...] = (3, 2, 1.5, 1)
+    ) -> Guess:
+        return min(self.settle(frame, starts, tether, reach), key=lambda guess: guess.cost)
+
+    def repair(self, frame: int, guess: Guess, tether: Tether | None = None, rounds: int = 2) -> Guess:
+        """Search for the limbs that look lost, and take every find that helps."""
+        index = torch.tensor([frame], device=guess.state.device)
+        for _ in range(rounds):
+            limbs = [limb for limb, count in enumerate(guess.lost_rows) if count >= LOST_ROWS]
+            if not limbs:
+                break
+            starts = [propose(self.proxy, self.evidence, index, guess.state, limb, 3) for limb in limbs]
+            found = self.combine(frame, guess, limbs, torch.stack(starts), tether)
+            guess, gain = found, guess.cost - found.cost
+            if gain < 8:
+                break
+        return guess
+
+    def combine(self, frame: int, guess: Guess, limbs: list[int], starts: Tensor, tether: Tether | None) -> Guess:
+        """The best of `guess`, of `starts` (limbs, n, 25, 3), which each change one limb, and of all gains at once."""
+        tried = self.settle(frame, torch.cat([starts.flatten(0, 1), guess.state[None]]), tether)
+        plain, count = tried.pop(), starts.shape[1]
+        winners = [min(tried[first : first + count], key=lambda g: g.cost) for first in range(0, len(tried), count)]
+        gains = [(limb, winner) for limb, winner in zip(limbs, winners, strict=True) if winner.cost < plain.cost - 2]
+        best = min([guess, plain, *(winner for _, winner in gains)], key=lambda g: g.cost)
+        if len(gains) > 1:
+            merged = best.state
+            for limb, winner in gains:
+                merged = with_limb(merged, winner.state, limb)
+            best = min(best, self.best(frame, merged[None], tether, (1.5, 1)), key=lambda g: g.cost)
+        return best
+
+    def from_nothing(self, frame: int) -> list[Guess]:
+        """The best pose for each of a few headings, best first."""
+        evidence, device = self.evidence, self.evidence.points.device
+        up, points = evidence.ups()[frame], evidence.points[frame, :3].T
+        centre = points.median(0).values
+        forward = normalize(up * (up @ centre) - centre, dim=0)
+        facing = torch.stack([torch.linalg.cross(up, forward), up, forward], 1)
+        angles = torch.arange(HEADINGS, device=device)[:, None] * (math.tau / HEADINGS)
+        starts = ranges(device)[0].repeat(HEADINGS, 1, 1)
+        starts[:, 1] = to_axis_angle(to_matrix(angles * up) @ facing)
+        starts[:, 0] = centre - 0.08 * forward
+        starts[:, 1 + JOINT["left_shoulder"], 2], starts[:, 1 + JOINT["right_shoulder"], 2] = -1.05, 1.05
+        stiff = Tether(starts, torch.cat([torch.ones(2, 3, device=device), ranges(device)[1, 2:] / 4]))
+        rough = self.settle(frame, starts, stiff, (8, 6, 4, 3, 3))
+        rough = self.settle(frame, torch.stack([guess.state for guess in rough]), None, (3, 2, 2, 1.5))
+        distinct: list[Guess] = []
+        for guess in sorted(rough, key=lambda g: g.cost):
+            if len(distinct) < 4 and all(turn_between(guess.state, other.state) > 0.9 for other in distinct):
+                distinct.append(guess)
+        return sorted((self.repair(frame, guess, rounds=3) for guess in distinct), key=lambda g: g.cost)
+
+    def follow(self, order: range, states: Tensor, known: Tensor, jumps: Tensor, progress: Progress) -> None:
+        """Carry the pose along `order` from its first frame. `states` are updated; the `known` ones compete."""
+        slack = _slack(states.device)
+        velocity, usual = torch.zeros_like(states[0]), []
+        known_frames, jumped = known.tolist(), jumps.tolist()
+        for before, frame in progress.over(list(zip(order, order[1:], strict=False))):
+            last, jump = states[before], jumped[max(before, frame)]
+            ahead = moved(last, velocity)
+            if jump:
+                tether = Tether(last[None], torch.cat([10 * slack[:2], 1.5 * slack[2:]]))
+                guess = self.best(frame, self._turned(frame, last), tether, (5, 4, 3, 2, 2, 1.5, 1, 1))
+            else:
+                tether = Tether(ahead[None], slack)
+                guess = self.best(frame, ahead[None], tether, (3, 2, 1.5, 1, 1))
+            if known_frames[frame]:
+                guess = self._cross(frame, guess, states[frame], tether)
+            guess = self.repair(frame, guess, tether)
+            if len(usual) > 3 and guess.cost > 2 * sorted(usual[-30:])[len(usual[-30:]) // 2]:
+                guess = min(
+                    guess, self.best(frame, self.from_nothing(frame)[0].state[None], tether, (1,)), key=lambda g: g.cost
+                )
+            usual.append(guess.cost)
+            states[frame] = guess.state
+            velocity = (0 if jump else 0.7) * difference(guess.state, last).clamp(-0.25, 0.25)
+
+    def _cross(self, frame: int, guess: Guess, rival: Tensor, tether: Tether) -> Guess:
+        """The best mixture of two answers for one frame, limb by limb."""
+        pair = torch.stack([guess.state, rival])
+        balls = self.proxy.pose(state_bones(pair, self.proxy.joints))[2]
+        apart = (balls[0] - balls[1]).norm(dim=0)[: 6 * len(LIMBS)].view(len(LIMBS), -1).amax(1)
+        limbs = [limb for limb, distance in enumerate(apart.tolist()) if distance > 0.06]
+        if not limbs:
+            return guess
+        better, worse = sorted([guess, self.best(frame, rival[None], tether, (1.5, 1))], key=lambda g: g.cost)
+        starts = torch.stack([with_limb(better.state, worse.state, limb) for limb in limbs])
+        return self.combine(frame, better, limbs, starts[:, None], tether)
+
+    def _turned(self, frame: int, state: Tensor) -> Tensor:
+        """`state` at the frame's points, turned by every angle that can lie between two stills."""
+        steps = torch.zeros(9, *state.shape, device=state.device)
+        steps[:, 1] = torch.linspace(-1.6, 1.6, 9, device=state.device)[:, None] * self.evidence.ups()[frame]
+        states = moved(state.expand_as(steps), steps)
+        positions, normals, _ = self.proxy.pose(state_bones(states, self.proxy.joints))
+        facing = (normals[:, 2:] < 0).float()
+        states[:, 0] += self.evidence.points[frame, :3].mean(1) - (positions * facing).sum(2) / facing.sum(2)
+        return states
+
+
+def with_limb(state: Tensor, donor: Tensor, limb: int) -> Tensor:
+    result, rows = state.clone(), [1 + joint for joint in LIMBS[limb]]
+    result[rows] = donor[rows]
+    return result
+
+
+def turn_between(state: Tensor, other: Tensor) -> float:
+    return float(difference(state, other)[1].norm())
+
+
+def find_jumps(evidence: Evidence) -> Tensor:
+    """(T,) bool: the frames that do not follow on from the one before as video does."""
+    jumps = [torch.ones(1, dtype=torch.bool, device=evidence.points.device)]
+    for batch in batches(len(evidence) - 1, evidence.points.device):
+        now, before = evidence.points[1:, :, :256][batch], evidence.points[:-1][batch]
+        nearest = take(
+            before, match(features(now[:, :3], now[:, 3:]), features(before[:, :3], before[:, 3:]), before[:, 2] > 0)
+        )
+        jumps.append(from_disc(now[:, :3] - nearest[:, :3], nearest[:, 3:], 0.012)[1].quantile(0.67, dim=1) > JUMP)
+    return torch.cat(jumps)
+
+
+def _slack(device: torch.device) -> Tensor:
+    """How far a frame of video is from where the last two pointed: a quarter of a joint's spread."""
+    return torch.cat(
+        [torch.tensor([[0.03], [0.08]], device=device).expand(2, 3), ranges(device)[1, 2:].clamp(min=0.1) / 4]
+    )

@@ -1,0 +1,147 @@
+"""Body shape, joints and clothing, solved together with the poses.
+
+Solved in turn, each frame's translation hides an error in thickness and the unseen side stays wrong. So the poses
+are eliminated from one joint system (a Schur complement), and the shape's step allows for how they will respond.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from nsf.body.model import Body
+from nsf.body.skeleton import JOINT, JOINT_NAMES, JOINTS
+from nsf.tracking.align import (
+    Focus,
+    Rows,
+    Tether,
+    add_priors,
+    batches,
+    measure,
+    normal_equations,
+    pose_jacobian,
+    rest_pushes,
+)
+from nsf.tracking.discs import Discs, lay_discs
+from nsf.tracking.evidence import Evidence
+from nsf.tracking.pose import UNKNOWNS, moved, parent_indices, ranges
+from nsf.tracking.proxy import Proxy, make_proxy
+
+JOINT_SPREAD = 0.008  # Metres that a joint is expected to lie from where the shape puts it.
+ASYMMETRY = 0.005  # Metres by which left and right joints are expected to differ.
+OFFSET_SPREAD = 0.2  # Metres from skin to clothes: a loose bound, which only settles what nothing else does.
+OFFSET_SLOPE = 0.012  # Metres by which that distance differs between neighbouring discs.
+DISCS = 2000  # About 3 cm apart.
+VIEWS = 12  # A turn shows the person from about this many independent sides, however many frames it has.
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A body, and how this person differs from it."""
+
+    template: Body
+    discs: Discs
+    stiffness: Tensor
+    """(U, U) the prior on `unknowns`."""
+    unknowns: Tensor
+    """(U,) shape coefficients, 72 joint shifts and M offsets."""
+
+    def bare(self) -> Body:
+        """The body without its offsets."""
+        shapes = len(self.template.shape_vertices)
+        body = self.template.shaped(self.unknowns[:shapes])
+        return replace(body, joints=body.joints + self.unknowns[shapes : -len(self.discs)].view(-1, 3))
+
+    def clothed(self) -> Body:
+        body, offsets = self.bare(), self.discs.to_vertices(self.unknowns[-len(self.discs) :, None])
+        return replace(body, vertices=body.vertices + offsets * self.discs.directions)
+
+    def proxy(self) -> Proxy:
+        return make_proxy(self.clothed(), self.discs.chosen)
+
+
+def make_figure(template: Body, coefficients: Tensor | None = None) -> Figure:
+    discs, shapes, device = lay_discs(template, DISCS), len(template.shape_vertices), template.vertices.device
+    hands = template.weights[discs.chosen, JOINT["left_wrist"] :].sum(1)
+    offsets = discs.roughness(1 + 15 * hands).to_dense() / OFFSET_SLOPE**2
+    offsets.diagonal().add_((1 + 100 * hands) / OFFSET_SPREAD**2)
+    stiffness = torch.block_diag(torch.eye(shapes, device=device), _joint_stiffness(device), offsets)
+    unknowns = stiffness.new_zeros(len(stiffness))
+    if coefficients is not None:
+        unknowns[:shapes] = coefficients
+    return Figure(template, discs, stiffness, unknowns)
+
+
+def _joint_stiffness(device: torch.device) -> Tensor:
+    other_side = [
+        JOINT[name.replace("left", "right") if "left" in name else name.replace("right", "left")]
+        for name in JOINT_NAMES
+    ]
+    identity = torch.eye(3 * JOINTS, device=device)
+    mirror = torch.kron(torch.eye(JOINTS, device=device)[other_side], torch.diag(identity.new_tensor([-1, 1, 1])))
+    return identity / JOINT_SPREAD**2 + (identity - mirror) / ASYMMETRY**2
+
+
+def fit_shape(
+    figure: Figure, evidence: Evidence, frames: Tensor, states: Tensor, schedule: list[Focus], clothes: bool = True
+) -> tuple[Figure, Tensor]:
+    """One joint step for each entry of `schedule`. Without `clothes`, the offsets stay as they are."""
+    discs, device = len(figure.discs), states.device
+    dense = len(figure.unknowns) - discs
+    size = dense + discs * clothes
+    # Hidden limbs have only their neighbours in time to go by, and those are not in this system.
+    tether = Tether(states, torch.cat([torch.ones(2, 3, device=device), ranges(device)[1, 2:] / 3]))
+    importance = min(1.0, 3 * VIEWS / len(frames))
+    for focus in schedule:
+        proxy = figure.proxy()
+        curvature, gradient = torch.zeros(size, size, device=device), torch.zeros(size, device=device)
+        eliminated = []
+        for batch in batches(len(frames), device):
+            rows = measure(proxy, evidence, frames[batch], states[batch], focus)
+            by_shape, by_offset, owners = _shape_jacobians(figure, proxy, rows)
+            jacobian = torch.cat([pose_jacobian(proxy, states[batch], rows), by_shape], 2)
+            block, slope = normal_equations(jacobian, rows)
+            add_priors(block, slope, states[batch], replace(tether, states=tether.states[batch]))
+            curvature[:dense, :dense] += block[:, UNKNOWNS:, UNKNOWNS:].sum(0)
+            gradient[:dense] += slope[:, UNKNOWNS:].sum(0)
+            coupling = block[:, :UNKNOWNS, UNKNOWNS:]
+            if clothes:
+                cells = owners + discs * torch.arange(len(owners), device=device)[:, None]
+                mixed = jacobian.new_zeros(len(owners) * discs, jacobian.shape[2])
+                mixed = mixed.index_add_(0, cells.flatten(), jacobian.mul_(by_offset[..., None]).flatten(0, 1))
+                by_pose, by_others = mixed.view(len(owners), discs, -1).split([UNKNOWNS, dense], 2)
+                curvature[dense:, :dense] += by_others.sum(0)
+                curvature.diagonal()[dense:].index_add_(0, owners.flatten(), by_offset.square().flatten())
+                gradient[dense:].index_add_(
+                    0, owners.flatten(), (by_offset * rows.errors * rows.weights.sqrt()).flatten()
+                )
+                coupling = torch.cat([coupling, by_pose.mT], 2)
+            root = torch.linalg.cholesky_ex(block[:, :UNKNOWNS, :UNKNOWNS]).L
+            inverse = torch.linalg.solve_triangular(root, torch.eye(UNKNOWNS, device=device), upper=False)
+            eliminated.append((inverse, inverse @ coupling, inverse @ slope[:, :UNKNOWNS, None]))
+        inverse, coupling, slope = (torch.cat(parts) for parts in zip(*eliminated, strict=True))
+        flat, stiffness = coupling.flatten(0, 1), figure.stiffness[:size, :size]
+        curvature[:dense, dense:] = curvature[dense:, :dense].T
+        curvature.diagonal().mul_(1.001)
+        curvature = curvature.addmm_(flat.T, flat, alpha=-1).mul_(importance).add_(stiffness)
+        gradient = importance * (gradient - slope.flatten() @ flat) + stiffness @ figure.unknowns[:size]
+        step = torch.cholesky_solve(-gradient[:, None], torch.linalg.cholesky_ex(curvature).L)
+        states = moved(states, -(inverse.mT @ (slope + coupling @ step)).view_as(states))
+        figure = replace(
+            figure, unknowns=figure.unknowns + torch.nn.functional.pad(step[:, 0], (0, dense + discs - size))
+        )
+    return figure, states
+
+
+def _shape_jacobians(figure: Figure, proxy: Proxy, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
+    """Like `pose_jacobian`: (B, R, S + 72) by shape and joints, (B, R) by the row's offset, and that offset's index."""
+    owners, pushes, at_rest = rest_pushes(proxy, rows)
+    turns = rows.bones[..., :3]
+    # Moving a joint under a fixed skin moves what hangs from it only as far as the joint is bent.
+    bends = torch.cat([-turns[:, :1], turns[:, parent_indices(turns.device)] - turns[:, 1:]], 1)
+    by_joint = (pushes @ bends.transpose(1, 2).flatten(2)) * proxy.shares[:, 3:][owners]
+    template, vertices = figure.template, proxy.chosen[owners]
+    by_shape = by_joint @ template.shape_joints.flatten(1).T
+    for axis, push in enumerate(at_rest.unbind(2)):
+        by_shape.addcmul_(template.shape_vertices[:, proxy.chosen, axis].T.contiguous()[owners], push[..., None])
+    return torch.cat([by_shape, by_joint], 2), (at_rest * figure.discs.directions[vertices]).sum(2), owners

@@ -1,0 +1,111 @@
+"""The tracker's passes, in order."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from nsf.body.model import Body
+from nsf.capture.recording import spread
+from nsf.progress import Progress
+from nsf.tracking.align import CONTACTS, Focus, batches, measure
+from nsf.tracking.evidence import Evidence
+from nsf.tracking.proxy import Proxy
+from nsf.tracking.search import Guess, Search, find_jumps, turn_between
+from nsf.tracking.shape import Figure, fit_shape, make_figure
+from nsf.tracking.smooth import smooth_motion
+
+ANCHORS = 6  # Frames that are solved from nothing.
+SHAPE_FRAMES = 48
+
+
+@dataclass(frozen=True)
+class Track:
+    states: Tensor
+    """(T, 25, 3), as in `pose`."""
+    jumps: Tensor
+    """(T,) bool: the frames that do not follow on from the one before."""
+    good: Tensor
+    """The frames that the pose explains, in order."""
+
+
+def first_figure(body: Body, evidence: Evidence) -> Figure:
+    """The body at the height that the person mostly has."""
+    heights = (evidence.points[:, :3] * evidence.ups()[..., None]).sum(1)
+    crown = body.vertices[:, 1].argmax()
+    taller, height = body.shape_vertices[:, crown, 1], (heights.amax(1) - heights.amin(1)).quantile(0.7) - 0.02
+    return make_figure(body, taller * (height - body.vertices[crown, 1]) / (taller @ taller))
+
+
+def find_body(body: Body, evidence: Evidence, progress: Progress) -> tuple[Figure, Track]:
+    """A first shape and a first pose for every frame, from nothing."""
+    figure = first_figure(body, evidence)
+    anchors = _anchors(figure.proxy(), evidence, progress.part(0, 0.4))
+    frames = torch.tensor(list(anchors), device=body.joints.device)
+    states = torch.stack([guesses[0].state for guesses in anchors.values()])
+    figure, _ = fit_shape(figure, evidence, frames, states, [Focus(0.025)] * 3, clothes=False)
+    return figure, _from_anchors(Search(figure.proxy(), evidence, 0.02), anchors, progress.part(0.4, 1))
+
+
+def find_poses(proxy: Proxy, evidence: Evidence, progress: Progress) -> Track:
+    """A first pose for every frame of a person whose shape is known."""
+    anchors = _anchors(proxy, evidence, progress.part(0, 0.4))
+    return _from_anchors(Search(proxy, evidence, 0.015), anchors, progress.part(0.4, 1))
+
+
+def _anchors(proxy: Proxy, evidence: Evidence, progress: Progress) -> dict[int, list[Guess]]:
+    search = Search(proxy, evidence, 0.025)
+    return {frame: search.from_nothing(frame) for frame in progress.over(spread(range(len(evidence)), ANCHORS))}
+
+
+def _from_anchors(search: Search, anchors: dict[int, list[Guess]], progress: Progress) -> Track:
+    """Follow both ways from the anchor that is surest of which way the person faces."""
+
+    def sureness(frame: int) -> float:
+        best = anchors[frame][0]
+        rivals = [guess.cost for guess in anchors[frame] if turn_between(guess.state, best.state) > 1.5]
+        return min([*rivals, 4 * best.cost]) / best.cost
+
+    count, jumps, start = len(search.evidence), find_jumps(search.evidence), max(anchors, key=sureness)
+    states, known = anchors[start][0].state.repeat(count, 1, 1), torch.zeros_like(jumps)
+    for frame, guesses in anchors.items():
+        states[frame], known[frame] = guesses[0].state, True
+    search.follow(range(start, -1, -1), states, known, jumps, progress.part(0, start / count))
+    search.follow(range(start, count), states, known, jumps, progress.part(start / count, 1))
+    return Track(states, jumps, _explained(search.proxy, search.evidence, states))
+
+
+def reshape(figure: Figure, evidence: Evidence, track: Track, scale: float, steps: int) -> tuple[Figure, Track]:
+    frames = track.good[spread(range(len(track.good)), SHAPE_FRAMES)]
+    states = track.states.clone()
+    figure, states[frames] = fit_shape(figure, evidence, frames, states[frames], [Focus(scale, 1536)] * steps)
+    return figure, replace(track, states=states)
+
+
+def retrack(proxy: Proxy, evidence: Evidence, track: Track, scale: float, backwards: bool, progress: Progress) -> Track:
+    """Follow the whole capture again, keeping whichever answer is better for each limb, then smooth."""
+    states, order = track.states.clone(), range(len(evidence))[:: -1 if backwards else 1]
+    Search(proxy, evidence, scale).follow(order, states, torch.ones_like(track.jumps), track.jumps, progress)
+    return polish(proxy, evidence, replace(track, states=states), scale, 4)
+
+
+def polish(proxy: Proxy, evidence: Evidence, track: Track, scale: float, steps: int) -> Track:
+    states = smooth_motion(proxy, evidence, track.states, track.jumps, [Focus(scale, 1536)] * steps)
+    return Track(states, track.jumps, _explained(proxy, evidence, states))
+
+
+def errors(proxy: Proxy, evidence: Evidence, states: Tensor) -> tuple[Tensor, Tensor]:
+    """Per frame: the median distance in metres from a seen point to the surface, and the share of rows far off."""
+    frames, parts = torch.arange(len(states), device=states.device), []
+    for batch in batches(len(states), states.device):
+        distances = measure(proxy, evidence, frames[batch], states[batch], focus := Focus(0.01)).errors[:, :-CONTACTS]
+        parts.append(
+            torch.stack([distances[:, : focus.points].median(1).values, (distances > 0.06).sum(1) / focus.points])
+        )
+    median, far = torch.cat(parts, 1)
+    return median, far
+
+
+def _explained(proxy: Proxy, evidence: Evidence, states: Tensor) -> Tensor:
+    median, far = errors(proxy, evidence, states)
+    return ((median < 2.5 * median.median() + 0.002) & (far < 3 * far.median() + 0.04)).nonzero()[:, 0]

@@ -1,0 +1,51 @@
+"""From poses in the camera frame to a motion on a level floor."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from nsf.body.skeleton import JOINT
+from nsf.body.skinning import transform
+from nsf.geometry.rotations import to_axis_angle, to_matrix
+from nsf.motion.clip import Motion, interpolate
+from nsf.tracking.align import state_bones
+from nsf.tracking.evidence import Evidence
+from nsf.tracking.proxy import Proxy
+
+
+def at_frames(states: Tensor, numbers: list[int], wanted: range) -> Tensor:
+    """States for the capture's `wanted` frames. Those not among `numbers` are interpolated, or held at the ends."""
+    known = states.cpu().numpy()
+    poses, translations = interpolate(known[:, 1:], known[:, 0], np.interp(wanted, numbers, np.arange(len(numbers))))
+    return torch.from_numpy(np.concatenate([translations[:, None], poses], 1)).to(states)
+
+
+def performance(proxy: Proxy, evidence: Evidence, states: Tensor, fps: float) -> Motion:
+    """The person starts over the origin, and the camera looks along -z."""
+    floors = evidence.floors
+    seen = floors.any(1)
+    floors = torch.where(
+        seen[:, None], floors, floors[seen].mean(0) if seen.any() else _floor_under_feet(proxy, states)
+    )
+    up = normalize(floors[:, :3], dim=1)
+    right = normalize(torch.linalg.cross(up, up.new_tensor([[0, 0, -1]])), dim=1)
+    turn = torch.stack([right, up, torch.linalg.cross(right, up)], 1)
+    world = states.clone()
+    world[:, 1] = to_axis_angle(turn @ to_matrix(states[:, 1]))
+    world[:, 0] = (turn @ states[:, 0, :, None])[..., 0]
+    world[:, 0, 1] += floors[:, 3]
+    world[:, 0, ::2] -= world[:1, 0, ::2].clone()
+    numbers = evidence.numbers
+    every = at_frames(world, numbers, range(numbers[0], numbers[-1] + 1)).cpu().numpy()
+    return Motion(every[:, 1:].copy(), every[:, 0].copy(), fps)
+
+
+def _floor_under_feet(proxy: Proxy, states: Tensor) -> Tensor:
+    """A person who stands tall is balanced over the feet, and the lower foot is mostly on the floor."""
+    bones = state_bones(states[:: 1 + len(states) // 200], proxy.joints)
+    positions, joints = proxy.pose(bones)[0], transform(bones, proxy.joints)
+    feet = joints[:, [JOINT[f"{side}_{name}"] for side in ("left", "right") for name in ("ankle", "ankle", "foot")]]
+    rising = positions.mean(2) - feet.mean(1)
+    up = normalize(rising[rising.norm(dim=1) >= rising.norm(dim=1).median()].mean(0), dim=0)
+    return torch.cat([up, -(up @ positions).amin(1).median()[None]])

@@ -1,0 +1,19 @@
+import pytest
+
+
+@pytest.fixture(scope="session")
+def sample_capture(tmp_path_factory):
+    from nsf.simulate.sample import write_sample_capture
+
+    folder = tmp_path_factory.mktemp("sample") / "capture"
+    write_sample_capture(folder, frames=40, width=320, height=288)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def avatar_file(sample_capture):
+    from nsf.fit import fit_avatar
+
+    path = sample_capture.with_name("avatar.nsf")
+    fit_avatar(sample_capture, preset="draft").save(path)
+    return path
