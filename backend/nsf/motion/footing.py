@@ -196,7 +196,7 @@ def _faded(values: np.ndarray, known: np.ndarray, fps: float) -> np.ndarray:
 def _crouch(positions: np.ndarray, goals: np.ndarray, planted: np.ndarray, leg: float, fps: float) -> np.ndarray:
     """How far (T,) the body must sink for planted feet to reach their goals without a knee snapping straight."""
     hips, knees, ankles = (positions[:, pair] for pair in (HIPS, KNEES, ANKLES))
-    reach = (3 * length(ankles - hips) + length(knees - hips) + length(ankles - knees)) / 4
+    reach = (length(ankles - hips) + 3 * (length(knees - hips) + length(ankles - knees))) / 4  # Half the knee's bend.
     x, y, z = np.moveaxis(hips - goals, -1, 0)
     needed = (y - np.sqrt(np.maximum(reach**2 - x**2 - z**2, 0))) * (planted & (y > leg / 2))
     window = 2 * round(0.1 * fps) + 1

@@ -1,0 +1,44 @@
+"""`nsf animate` and `nsf export` on a fitted avatar."""
+
+import numpy as np
+import pytest
+import trimesh
+from walking import Style, bvh_text, walk, worst_drift
+
+from nsf import Avatar
+from nsf.cli import main
+
+
+def run(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def test_animate_walks_the_avatar_along_the_floor(avatar_file, tmp_path):
+    (tmp_path / "walk.bvh").write_text(bvh_text(walk(seconds=2)[0], Style()))
+    assert run("animate", avatar_file, tmp_path / "walk.bvh", "-o", tmp_path / "frames.npz", "--fps", 30) == 0
+    with np.load(tmp_path / "frames.npz") as frames:
+        assert frames["joints"].shape == (60, 24, 3)
+        assert worst_drift(frames["joints"], walk(seconds=2, fps=30)[1]) < 0.005
+        assert np.abs(frames["vertices"][..., 1].min(1)).max() < 0.03
+
+
+def test_animate_plays_the_captured_performance_by_default(avatar_file, tmp_path):
+    assert run("animate", avatar_file, "-o", tmp_path / "frames.npz", "--mesh", "body") == 0
+    with np.load(tmp_path / "frames.npz") as frames:
+        np.testing.assert_allclose(frames["joints"][:, 0], Avatar.load(avatar_file).performance.translations, atol=1e-5)
+
+
+@pytest.mark.parametrize(("command", "name"), [("animate", "me.glb"), ("export", "me.GLB"), ("export", "me.ply")])
+def test_written_files_hold_the_avatars_mesh(avatar_file, tmp_path, command, name):
+    assert run(command, avatar_file, "-o", tmp_path / name) == 0
+    mesh = trimesh.load(tmp_path / name, force="mesh", process=False)
+    assert len(mesh.faces) == len(Avatar.load(avatar_file).rig().faces)
+
+
+@pytest.mark.parametrize(
+    ("output", "message"), [("out.fbx", ".glb or .npz"), ("walk.npz", "also an input"), ("walk.npz/a.glb", "written")]
+)
+def test_the_output_is_checked_before_any_input_is_opened(tmp_path, capsys, output, message):
+    (tmp_path / "walk.npz").write_text("earlier")
+    assert run("animate", tmp_path / "absent.nsf", tmp_path / "walk.npz", "-o", tmp_path / output) == 1
+    assert message in capsys.readouterr().err and (tmp_path / "walk.npz").read_text() == "earlier"
