@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from nsf.body.skeleton import JOINT
 from nsf.capture.view import View
 from nsf.geometry.mesh import vertex_normals
 from nsf.geometry.rotations import to_matrix
@@ -13,6 +14,7 @@ from nsf.simulate.scans import Scan
 from nsf.simulate.studio import Sensor, Studio
 from nsf.texture import bake
 from nsf.texture.bake import Shot, bake_texture
+from nsf.texture.contact import Contacts
 from nsf.texture.pixels import sample_texture
 from nsf.texture.vertex_colors import bake_vertex_colors
 
@@ -128,3 +130,15 @@ def test_the_papers_vertex_colours_match_and_leave_the_unseen_grey(figure, shots
     assert psnr(figure, baked(figure, shots, bake_vertex_colors)) > 23
     back = figure.vertices[figure.faces[:, 0], 2] < -0.11
     assert (baked(figure, shots[:1], bake_vertex_colors)[back].round() == 128).float().mean() > 0.95
+
+
+def test_a_hand_that_rests_on_the_hip_is_touching_and_the_chest_is_not(figure):
+    pose = relaxed_pose()
+    pose[JOINT["left_shoulder"], 2] = -1.42
+    pose[JOINT["left_elbow"]] = 0
+    freedom = Contacts(figure.vertices).freedom(figure.posed(pose[None], figure.joints[:1])[0])
+    x, y, _ = figure.vertices.unbind(1)
+    beside_hip = (y - 0.9).abs() < 0.05
+    assert freedom[beside_hip & (x > 0.18)].mean() < 0.2
+    assert (freedom[beside_hip & (x < 0.03)] == 1).all()
+    assert (freedom[(x.abs() < 0.08) & (y > 1.1)] == 1).all()

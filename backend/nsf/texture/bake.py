@@ -1,6 +1,7 @@
 """The texture: colour frames are aligned, freed of the room's light, and blended from the best views of each point."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from nsf.geometry.mesh import interpolate, neighbour_mean, smooth, subdivide
 from nsf.progress import SILENT, Progress
 from nsf.texture.alignment import blend_in_view, levelling_gains, refine_flow
 from nsf.texture.atlas import subdivided, surface_texels, to_texture
+from nsf.texture.contact import Contacts
 from nsf.texture.filling import MID_GREY, fill_unseen
 from nsf.texture.lighting import fit_lighting, light_on
 from nsf.texture.pixels import Coverage, sample_image
@@ -21,7 +23,8 @@ __all__ = ["Shot", "bake_texture"]
 _FLOW_BLURS = (1.8, 0.7)  # Pixels, for each round of alignment.
 _VIEWS_PER_POINT = 4  # More views lower the noise, and blur what alignment left.
 _DISSENT = 45.0  # Colour levels from the other views at which one is half believed.
-_BARELY_SEEN = 0.01  # A point whose best view is poorer than this takes its colour from its surroundings.
+_BARELY_SEEN = 0.02  # A point whose best view is poorer than this takes its colour from its surroundings.
+_TOUCHING_TRUST = 0.05  # Low enough to leave a point that touches another part barely seen.
 _LIGHT_SAMPLES = 3000
 
 
@@ -35,14 +38,15 @@ def bake_texture(
     """
     device = vertices.device
     vertices, faces, uv, coarser = subdivided(vertices.cpu(), faces.cpu(), uv.cpu(), size)
-    sightings = []
+    sightings, contacts = [], Contacts(vertices)
     for index in progress.part(0, 0.3).over(range(len(shots))):
         shot = shots[index]
         posed = shot.vertices.cpu()
         for level in coarser:
             posed = subdivide(posed, level)[0]
         if sighting := sight(shot, posed, faces):
-            sightings.append(sighting)
+            freedom = contacts.freedom(posed).index_select(0, sighting.seen).clamp(min=_TOUCHING_TRUST)
+            sightings.append(replace(sighting, resolution=sighting.resolution * freedom))
     if not sightings:
         return torch.full((size, size, 3), int(MID_GREY), dtype=torch.uint8, device=device)
 
