@@ -9,7 +9,7 @@ from nsf.capture.pieces import CLEARANCE, Pieces
 
 SHORTEST, TALLEST = 0.6, 2.9  # Metres in view: from a toddler to a tall adult with raised arms.
 WIDEST = 2.3  # Metres: an arm span.
-TRUNK_AREA = 0.06  # Square metres: the least that the largest piece of a person shows.
+TRUNK_AREA = 0.04  # Square metres: the least that the largest piece of a person shows.
 LIMB_AREA = 0.16  # Square metres: the most that a leg shows.
 REACH = 1.25  # Metres from the trunk's middle to a hand or a kicking foot, seen from above.
 DROPOUT_GAP = 0.2  # Metres that a dark belt or a grazing surface may leave unmeasured.
@@ -58,7 +58,7 @@ def assemble(
     offset = np.linalg.norm((pieces.centre - centre)[:, ::2], axis=1)
     solid = pieces.pixels >= least_pixels
     # A large piece is part of this person only if it is above or below the trunk, like a skirt under folded arms.
-    island = solid & (spread[:, ::2].max(1) < REACH) & (spread[:, 1] < 1.7) & (offset < REACH)
+    island = solid & (spread[:, ::2].max(1) < REACH) & (spread[:, 1] < 1.7) & (offset < 0.85 * REACH)
     island &= (pieces.area < LIMB_AREA) | (offset < 0.4)
     foreign = ~island & (pieces.area > 0.01)
     island[trunk] = foreign[trunk] = False

@@ -78,7 +78,8 @@ def _measure(view: View) -> tuple[float, float]:
     """The person's height and distance."""
     points = oriented_points(view)[0]
     height = np.ptp(points[:, 1]) if view.floor is None else (points @ view.floor[:3]).max() + view.floor[3]
-    return float(height), float(np.median(points[:, 2]))
+    distance = float(np.median(points[:, 2]))
+    return float(height) + distance / view.camera.fy / 2, distance  # The crown is half a pixel above the last one.
 
 
 def _describe_floor(views: list[View]) -> str:
@@ -104,7 +105,8 @@ def _warnings(
     pixels = height / distance * camera.fy
     checks = {
         "The person is missing from some frames, which a fit leaves out.": len(views) < tried,
-        "The person is often partly out of frame. Step back, or put the camera on its side.": np.mean(cut_off) > 0.25,
+        "The person is often partly out of frame. Step back, or put the camera on its side.": 4 * sum(cut_off)
+        > len(views),
         "That height is unusual. Check the depth scale and the intrinsics.": not 0.9 < height < 2.3,
         f"The person is only {pixels:.0f} pixels tall, so detail will be lost. Stand closer.": pixels < FEWEST_PIXELS,
         "The depth is noisy, so wrinkles will be lost. Stand closer, and out of sunlight.": sigma > MOST_NOISE,

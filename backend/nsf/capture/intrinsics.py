@@ -60,8 +60,8 @@ class Stated:
         inside = 0 < camera.cx < camera.width and 0 < camera.cy < camera.height
         if not (inside and all(0.1 < focal / camera.width < 20 for focal in (camera.fx, camera.fy))):
             raise NsfError(
-                f"{self.source}: fx {camera.fx:g}, fy {camera.fy:g}, cx {camera.cx:g}, cy {camera.cy:g} cannot be right "
-                f"for {size[0]}x{size[1]} images. Give the intrinsics of the depth images, in pixels."
+                f"{self.source}: fx {camera.fx:g}, fy {camera.fy:g}, cx {camera.cx:g}, cy {camera.cy:g} cannot be "
+                f"right for {size[0]}x{size[1]} images. Give the intrinsics of the depth images, in pixels."
             )
         return Lens(camera, self.lens.distortion)
 
@@ -120,8 +120,8 @@ def from_fields(fields: dict[str, Any], source: str) -> Stated:
     numbers = _from_numbers([*focal, *centre] if matrix is None else matrix)
     size = [int(_positive(first(name, f"image_{name}", name[0])) or 0) for name in ("width", "height")]
     distortion = np.array(first("coeffs", "distortion_coefficients", "dist_coeffs", "distortion", "d") or [], float)
-    if not np.isfinite(distortion).all():
-        raise ValueError("its distortion is not finite")
+    if not (np.abs(distortion) < 1e4).all():
+        raise ValueError("its distortion coefficients are out of range")
     lens = Lens(Camera(size[0] * bool(size[1]), size[1], *numbers), tuple(distortion.ravel()[:8].tolist()))
     scale = _positive(first("depth_scale", "depth_units", "depth_factor"))
     # Open3D states values per metre and RealSense metres per value, under the same name.
@@ -141,8 +141,8 @@ def _flattened(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _positive(value: Any) -> float | None:
-    if value is not None and not 0 < float(value) < math.inf:
-        raise ValueError(f"{value} should be a positive number")
+    if value is not None and not 1e-6 < float(value) < 1e9:
+        raise ValueError(f"{value} is out of range")
     return None if value is None else float(value)
 
 

@@ -13,7 +13,7 @@ from nsf.capture.figures import Figure, assemble, trunks
 from nsf.capture.floor import find_floor, heights
 from nsf.capture.pieces import CLEARANCE, Pieces, cut, flying_pixels
 from nsf.capture.recording import Capture, Frame, spread
-from nsf.capture.survey import Scene, foreground, survey
+from nsf.capture.survey import Scene, Sighting, find_sightings, foreground, survey
 from nsf.capture.view import EMPTY_RAY, View
 from nsf.errors import NsfError
 from nsf.progress import SILENT, Progress
@@ -24,6 +24,8 @@ STRIDE = 0.8  # Metres that a person's middle may move between two frames, even 
 TOE_LENGTH = 0.08  # Metres of a foot that may lie wholly below the clearance.
 SOLE = 0.01  # Metres above the floor at which a foot starts, unless the floor is rougher.
 HOLE_AREA = 0.003  # Square metres. A smaller gap inside a cut-out person is a dropout, not a way through.
+ADULT = 1.3, 2.2  # Metres tall.
+SCALE_MISTAKES = 0.2, 0.1, 0.25, 0.001, 10, 5, 4, 1000, 0.01, 100, 0.5, 2  # Ratios between the usual units.
 THREADS = min(os.cpu_count() or 1, 8)
 
 
@@ -41,7 +43,7 @@ def find_person(capture: Capture, progress: Progress = SILENT, frames: range | N
     if not indices:
         raise NsfError(f"{capture.path}: has frames 0 to {len(capture) - 1}, and none was chosen. Choose among them.")
     progress(0.0)
-    scene, sampled = survey_capture(capture, indices)
+    scene, sampled = _survey(capture, indices)
     start = indices.index(sampled[scene.sightings[0].sample])
     landmarks = {sampled[each.sample]: each.figure.centre for each in scene.sightings}
     views: list[View] = []
@@ -61,26 +63,43 @@ def find_person(capture: Capture, progress: Progress = SILENT, frames: range | N
     return sorted(views, key=lambda view: view.frame)
 
 
-def survey_capture(capture: Capture, indices: Sequence[int]) -> tuple[Scene, list[int]]:
+def _survey(capture: Capture, indices: Sequence[int]) -> tuple[Scene, list[int]]:
     """The scene, and the frames that its samples are."""
     for count in (SURVEYED_FRAMES, 4 * SURVEYED_FRAMES):
         sampled = spread(indices, count)
         with ThreadPoolExecutor(THREADS) as pool:
             frames = list(pool.map(capture.frame, sampled))
         scene = survey(frames, capture.camera)
-        if scene is not None:
-            return scene, sampled
-        if len(sampled) == len(indices):
+        if scene is not None or len(sampled) == len(indices):
             break
-    for factor in (0.2, 0.1, 10, 0.001, 1000, 0.01, 100, 0.5, 2):
-        scene = survey([replace(frame, depth=frame.depth * factor) for frame in frames[::8]], capture.camera)
-        if scene is not None and 1.3 < scene.sightings[0].figure.height < 2.2:
-            raise NsfError(
-                f"{capture.path}: at a depth scale of {capture.depth_scale:g} per metre the person is "
-                f"{scene.sightings[0].figure.height / factor:.3g} m tall. "
-                f"Give the right scale, perhaps --depth-scale {capture.depth_scale / factor:g}."
-            )
-    raise _nobody(capture)
+    _check_scale(capture, frames, scene.sightings[0] if scene else None)
+    if scene is None:
+        raise _nobody(capture)
+    return scene, sampled
+
+
+def _check_scale(capture: Capture, frames: list[Frame], found: Sighting | None) -> None:
+    """Refuses a depth scale at which nobody, a limb or the whole room passes for the person, if another is right."""
+    height, distance = (found.figure.height, found.figure.centre[2]) if found else (0.0, 0.0)
+    if ADULT[0] < height < ADULT[1] or (height < ADULT[0] and 0.8 < distance < 4.0):
+        return
+    tried = [frames[found.sample]] if found else [frames[index] for index in spread(range(len(frames)), 3)]
+    plausible = []
+    for factor in SCALE_MISTAKES:
+        if found and not 1.2 < distance * factor < 4.0:
+            continue
+        scaled = [replace(frame, depth=frame.depth * np.float32(factor)) for frame in tried]
+        for sighting in find_sightings(scaled, capture.camera)[0][:1]:
+            height = sighting.figure.height
+            if ADULT[0] < height < ADULT[1]:
+                plausible.append((sighting.mask.sum() * np.exp(-(((height - 1.7) / 0.3) ** 2)), height, factor))
+    if plausible:
+        _, height, factor = max(plausible)
+        raise NsfError(
+            f"{capture.path}: nobody of human size is in view. At a depth scale of {capture.depth_scale:g} per metre "
+            f"the likeliest figure is {height / factor:.{1 if factor < 1 else 2}f} m tall. "
+            f"If that is the person, give --depth-scale {capture.depth_scale / factor:g}."
+        )
 
 
 def _nobody(capture: Capture) -> NsfError:

@@ -50,10 +50,10 @@ def foreground(frame: Frame) -> np.ndarray:
 
 def survey(frames: Sequence[Frame], camera: Camera) -> Scene | None:
     """None if nobody is in view."""
-    step = -(-max(camera.width, camera.height) // COARSE_SIDE)
-    sightings, floors, fixed = find_sightings(frames, camera, step)
+    sightings, floors, fixed = find_sightings(frames, camera)
     if not sightings:
         return None
+    step = _coarse_step(camera)
     best, depth = sightings[0], frames[sightings[0].sample].depth
     sigma = float(np.median([depth_noise(frames[each.sample].depth * each.mask) for each in sightings[:3]]))
     around = _grown(best.mask, 6 * step) & ~_grown(best.mask, 2 * step)
@@ -76,10 +76,9 @@ def survey(frames: Sequence[Frame], camera: Camera) -> Scene | None:
     return Scene(sightings, sensor, False, True, floor, room, furniture)
 
 
-def find_sightings(
-    frames: Sequence[Frame], camera: Camera, step: int
-) -> tuple[list[Sighting], list[np.ndarray | None], bool]:
-    """From every `step`-th pixel: the person, each frame's floor, and whether the camera stands still."""
+def find_sightings(frames: Sequence[Frame], camera: Camera) -> tuple[list[Sighting], list[np.ndarray | None], bool]:
+    """At a low resolution: the person, each frame's floor, and whether the camera stands still."""
+    step = _coarse_step(camera)
     depths = np.stack([frame.depth[::step, ::step] for frame in frames])
     sigma = float(np.median([depth_noise(depth * (depth < 4)) for depth in depths[::3]]))
     floors = [find_floor(frame.depth, camera) for frame in frames]
@@ -93,12 +92,18 @@ def find_sightings(
     for sample, (frame, floor) in enumerate(zip(frames, floors, strict=True)):
         depth = np.ascontiguousarray(foreground(frame)[::step, ::step])
         pieces = cut(depth, thinned(camera, step), floor, None, Sensor(sigma))
-        found = _candidates(sample, pieces, floor is not None, moved[sample] if fixed else None, sigma)
+        found = _candidates(
+            sample, pieces, floor is not None, moved[sample] if fixed and len(frames) > 2 else None, sigma
+        )
         if found:
             best = max(found, key=lambda each: each.score)
             mask = best.mask.repeat(step, 0).repeat(step, 1)[: camera.height, : camera.width]
             sightings.append(replace(best, mask=np.ascontiguousarray(mask)))
     return _same_person(sightings) if sightings else [], floors, fixed
+
+
+def _coarse_step(camera: Camera) -> int:
+    return -(-max(camera.width, camera.height) // COARSE_SIDE)
 
 
 def _empty_room(frames: Sequence[Frame], sightings: list[Sighting], sigma: float) -> np.ndarray:
@@ -160,11 +165,8 @@ def _candidates(sample: int, pieces: Pieces, on_floor: bool, moved: np.ndarray |
     for trunk in trunks(pieces)[:8]:
         if any(trunk in each.figure.members for each in found):
             continue
-        points = pieces.samples[pieces.owner == trunk]
-        if is_flat(points, sigma):
-            continue
         figure = assemble(pieces, trunk, 4, DROPOUT_GAP)
-        left, _, right, bottom = figure.box
+        left, top, right, bottom = figure.box
         hangs = on_floor and figure.low[1] > 0.9 and bottom < rows - 2
         if hangs or not SHORTEST < figure.height < TALLEST:
             continue
@@ -172,8 +174,12 @@ def _candidates(sample: int, pieces: Pieces, on_floor: bool, moved: np.ndarray |
         off_centre = abs(left + right - columns) / columns
         score = min(figure.height, 1.2) * (1.05 - off_centre**2) / max(figure.centre[2], 1.0) ** 2
         score *= min(1.0, 1.2 * figure.height / (figure.high[0] - figure.low[0])) ** 2
-        if moved is not None:
-            score *= 0.1 + min(float(moved[mask].mean()), 0.2) / 0.2
+        motion = 1.0 if moved is None else min(float(moved[mask].mean()) / 0.2, 1.0)
+        score *= 0.1 + motion
+        # A slim child is flat too, but neither fills a rectangle nor stays put.
+        boxy = mask.sum() > 0.7 * (right - left) * (bottom - top)
+        if (boxy or motion < 0.25) and is_flat(pieces.samples[pieces.owner == trunk], sigma):
+            continue
         found.append(Sighting(sample, figure, mask, score))
     return found
 

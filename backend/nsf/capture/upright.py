@@ -10,7 +10,6 @@ from nsf.capture.survey import find_sightings
 
 SIDES = ("top", "right", "bottom", "left")  # Where the head is, by the anticlockwise quarter turns that it needs.
 QUARTER_TO_RECORDED = np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]], float)
-COARSE_SIDE = 200  # Pixels that are enough to tell which way a person stands.
 
 
 def turned(capture: Capture, quarters: int) -> Capture:
@@ -27,22 +26,29 @@ def turned(capture: Capture, quarters: int) -> Capture:
 
 
 def find_turn(capture: Capture) -> int:
-    """The quarter turns after which a person stands on the floor or, with no floor, has their chest above their shins."""
+    """The quarter turns after which a person stands on the floor or, without one, has their head on top."""
     frames = [capture.frame(index) for index in spread(range(len(capture)), 5)]
-    step = -(-max(capture.camera.width, capture.camera.height) // COARSE_SIDE)
-    builds = {}
+    scores, standing, builds = {}, {}, {}
     for quarters in (0, 1, 3, 2):
         camera = _turned_camera(capture.camera, quarters)
-        sightings, floors, _ = find_sightings([_turned_frame(frame, quarters) for frame in frames], camera, step)
-        shapes = [np.nonzero(each.mask[::step, ::step]) for each in sightings]
+        sightings, floors, _ = find_sightings([_turned_frame(frame, quarters) for frame in frames], camera)
+        shapes = [np.nonzero(each.mask[::2, ::2]) for each in sightings]
         if not shapes or np.median([rows.std() / (columns.std() + 1e-6) for rows, columns in shapes]) < 0.9:
             continue
-        if any(floors[each.sample] is not None and each.figure.low[1] < 0.2 for each in sightings):
-            return quarters
-        if quarters == 0:  # Without a floor, upside down cannot be told from a long skirt, and it is far rarer.
-            return 0
+        on_floor = [each for each in sightings if floors[each.sample] is not None and each.figure.low[1] < 0.2]
+        if on_floor:
+            if quarters == 0 and len(on_floor) == len(frames) and sightings[0].figure.height > 1.3:
+                return 0
+            standing[quarters] = sum(each.score for each in on_floor)
+        scores[quarters] = sum(each.score for each in sightings)
         builds[quarters] = np.mean([_top_heaviness(rows) for rows, _ in shapes])
-    return max(builds, key=lambda quarters: builds[quarters], default=0)
+    # A wall passes for a floor, and a cupboard for a person on it, but a real person scores higher.
+    best = max(standing, key=lambda quarters: standing[quarters], default=None)
+    if best is not None and standing[best] > 0.6 * max(scores.values()):
+        return best
+    builds = {quarters: build for quarters, build in builds.items() if scores[quarters] > 0.6 * max(scores.values())}
+    # Without a floor, upside down cannot be told from every pose and skirt, and it is far rarer.
+    return 0 if 0 in builds else max(builds, key=lambda quarters: builds[quarters], default=0)
 
 
 def _top_heaviness(rows: np.ndarray) -> float:

@@ -73,9 +73,9 @@ def read_cloud(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
             raise NsfError(f"{path}: has more than {MOST_POINTS:,} points, which is the limit. Thin the clouds out.")
         if header.startswith(b"ply"):
             triangles = {"face": {"vertex_indices": 3}}  # Lets a viewer's mesh be skipped and not parsed.
-            table = require("plyfile", "recordings", path).PlyData.read(path, known_list_len=triangles)["vertex"].data
+            table = require("plyfile", path).PlyData.read(path, known_list_len=triangles)["vertex"].data
         else:
-            table = np.atleast_1d(require("pypcd4", "recordings", path).PointCloud.from_path(path).pc_data)
+            table = np.atleast_1d(require("pypcd4", path).PointCloud.from_path(path).pc_data)
             if len(table) != counts[0]:
                 raise ValueError("it ends early")
         points = np.stack([table[axis] for axis in "xyz"], 1).astype(np.float32)
@@ -121,6 +121,7 @@ def _lattice(values: np.ndarray, rough: float) -> tuple[float, float]:
     return float(focal), float(offset)
 
 
+@np.errstate(over="ignore")
 def _draw(points: np.ndarray, colors: np.ndarray | None, camera: Camera) -> Frame:
     x, y, z = points.T
     columns, rows = np.rint(x / z * camera.fx + camera.cx), np.rint(y / z * camera.fy + camera.cy)

@@ -43,13 +43,12 @@ def parsing(source: Path | str, what: str, remedy: str = "Copy or export it agai
         raise NsfError(f"{source}: cannot be read as {what} ({cause}). {remedy}.") from error
 
 
-def require(module: str, extra: str, path: Path) -> ModuleType:
+def require(module: str, path: Path) -> ModuleType:
+    """A library of the `recordings` extra."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        if "libusb" in str(error):
-            raise NsfError(f"{path}: reading it needs libusb. Install it: apt install libusb-1.0-0") from error
-        raise NsfError(f'{path}: reading it needs {module}. Install it: pip install "blender-nsf[{extra}]"') from error
+        raise NsfError(f'{path}: reading it needs {module}. Run: pip install "blender-nsf[recordings]"') from error
 
 
 def check_count(path: Path, count: float) -> None:

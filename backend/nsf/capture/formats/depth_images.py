@@ -50,12 +50,10 @@ def _read_tiff(path: Path) -> np.ndarray:
 
 
 def _read_exr(path: Path) -> np.ndarray:
-    exr = require("OpenEXR", "recordings", path)
+    exr = require("OpenEXR", path)
     with exr.File(str(path), header_only=True) as file:
         low, high = file.header()["dataWindow"]
         check_size(path, *(high - low + 1))
     with exr.File(str(path), separate_channels=True) as file:
         channels = {name.rpartition(".")[2].upper(): channel.pixels for name, channel in file.channels().items()}
-        return next(
-            (channels[name] for name in ("Z", "DEPTH", "R", "Y", "V") if name in channels), [*channels.values()][0]
-        )
+        return channels[next((name for name in ("Z", "DEPTH", "R", "Y", "V") if name in channels), min(channels))]

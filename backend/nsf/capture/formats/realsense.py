@@ -1,132 +1,123 @@
-"""RealSense .bag and .db3 recordings, through the maker's library."""
+"""RealSense .bag and .db3 recordings. They are read as ROS bags, since the maker's player cannot jump to a frame."""
 
 import io
-import tempfile
-import threading
-import weakref
+import re
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
-from PIL import Image
+from scipy.spatial.transform import Rotation
 
-from nsf.capture.camera import Camera
+from nsf.capture.formats.bags import Ros1Bag, Ros2Bag, open_bag
 from nsf.capture.formats.common import (
+    LONGEST_COLOR_SIDE,
     Hints,
     check_count,
     check_size,
+    frame_rate,
     in_metres,
     nearest_in_time,
+    open_image,
     parsing,
-    read_rgb,
-    require,
 )
-from nsf.capture.intrinsics import given_intrinsics
-from nsf.capture.lens import ColorCamera, Lens
-from nsf.capture.recording import DEFAULT_FPS, Capture, Frame
+from nsf.capture.intrinsics import from_fields, given_intrinsics
+from nsf.capture.lens import ColorCamera
+from nsf.capture.recording import DEFAULT_FPS, Capture, Frame, spread
 from nsf.errors import NsfError
 
 TO_RGB = {
-    "rgb8": None, "bgr8": cv2.COLOR_BGR2RGB, "rgba8": cv2.COLOR_RGBA2RGB, "bgra8": cv2.COLOR_BGRA2RGB,
-    "yuyv": cv2.COLOR_YUV2RGB_YUYV, "uyvy": cv2.COLOR_YUV2RGB_UYVY,
+    "bgr8": cv2.COLOR_BGR2RGB, "rgba8": cv2.COLOR_RGBA2RGB, "bgra8": cv2.COLOR_BGRA2RGB,
+    "yuyv": cv2.COLOR_YUV2RGB_YUYV, "yuv422_yuy2": cv2.COLOR_YUV2RGB_YUYV,
+    "uyvy": cv2.COLOR_YUV2RGB_UYVY, "yuv422": cv2.COLOR_YUV2RGB_UYVY,
 }  # fmt: skip
+MOST_LATENCY = 0.1  # Seconds. Streams that seem farther apart are on different clocks.
 
 
-class _Spool:
-    """The library only plays a recording forwards, so each stream is played once into a temporary file."""
+class _Stream:
+    """The topics of one camera, which are under /device_0/sensor_N/Depth_0 or Color_0."""
 
-    def __init__(self) -> None:
-        self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._ends = [0]
-        self.times: list[float] = []
+    def __init__(self, path: Path, bag: Ros1Bag | Ros2Bag, topic: str) -> None:
+        self._path, self._bag, self._topic, self._root = path, bag, topic, topic.partition("/image/")[0]
+        self.seconds = np.array(bag.nanoseconds[topic]) / 1e9
+        if isinstance(bag, Ros1Bag):
+            info = bag.message(f"{self._root}/info/camera_info")
+            fields = {"width": info.width, "height": info.height, "K": info.K.tolist(), "coeffs": info.D.tolist()}
+        else:
+            fields = _fields(bag.message(f"{self._root}/camera_info"))
+            fields["coeffs"] = fields["coeffs"].split(",")
+        self.size = int(fields["width"]), int(fields["height"])
+        check_size(path, *self.size)
+        self.lens = from_fields(fields, str(path)).for_images(self.size)
 
-    def add(self, time: float, data: bytes) -> None:
-        self._ends.append(self._ends[-1] + self._file.write(data))
-        self.times.append(time)
+    def image(self, index: int) -> np.ndarray:
+        """16-bit depth or RGB."""
+        with parsing(self._path, f"a RealSense recording at frame {index}"):
+            message = self._bag.message(self._topic, index)
+            if not hasattr(message, "encoding"):
+                header = 12 * ("compressedDepth" in message.format)
+                with open_image(io.BytesIO(message.data[header:]), self._path, LONGEST_COLOR_SIDE) as picture:
+                    return np.array(picture).reshape(self.size[::-1] if header else (*self.size[::-1], 3))
+            image, encoding = message.data.reshape(*self.size[::-1], -1), message.encoding.lower()
+            if "/Depth_" in self._topic:
+                return image.view("<u2").reshape(self.size[::-1])
+            return image.copy() if encoding == "rgb8" else cv2.cvtColor(image, TO_RGB[encoding])
 
-    def read(self, index: int) -> bytes:
-        with self._lock:
-            self._file.seek(self._ends[index])
-            return self._file.read(self._ends[index + 1] - self._ends[index])
+    def latency(self) -> float:
+        """Seconds from the camera's clock to the recorder's, which is the one that frames are listed by."""
+        picks = spread(range(len(self.seconds)), 5)
+        if isinstance(self._bag, Ros1Bag):
+            stamps = [self._bag.message(self._topic, index).header.stamp for index in picks]
+            taken = [stamp.sec + stamp.nanosec / 1e9 for stamp in stamps]
+        else:
+            notes = [_fields(self._bag.message(f"{self._root}/image/metadata", index)) for index in picks]
+            taken = [float(note["timestamp"]) / 1000 for note in notes]
+        return float(np.median(self.seconds[picks] - taken))
+
+    def pose(self) -> np.ndarray:
+        """(4, 4): from the device's frame to this camera's."""
+        topic = next((topic for topic in self._bag.nanoseconds if topic.startswith(f"{self._root}/tf/")), None)
+        pose = np.eye(4)
+        if topic and isinstance(self._bag, Ros1Bag):
+            turn, shift = (message := self._bag.message(topic)).rotation, message.translation
+            pose[:3, :3] = Rotation.from_quat([turn.x, turn.y, turn.z, turn.w]).as_matrix()
+            pose[:3, 3] = shift.x, shift.y, shift.z
+        elif topic:
+            fields = _fields(self._bag.message(topic))
+            pose[:3] = np.array(f"{fields['rotation']},{fields['translation']}".split(","), float).reshape(4, 3).T
+        return pose
 
 
 def open_realsense(path: Path, hints: Hints) -> Capture:
-    rs = require("pyrealsense2", "realsense", path)
-    with parsing(path, "a RealSense recording"):
-        context = rs.context({"dds": {"enabled": False}})  # Playing a file needs no search for network cameras.
-        playback = context.load_device(str(path))
-        playback.set_real_time(False)
-        streams = {
-            profile.format().name: (sensor, profile.as_video_stream_profile())
-            for sensor in playback.query_sensors()
-            for profile in sensor.get_stream_profiles()
-            if profile.stream_type() in (rs.stream.depth, rs.stream.color)
-        }
-        if "z16" not in streams:
-            raise NsfError(f"{path}: has no depth stream. Record it with the stereo module on.")
-        sensor, profile = streams["z16"]
-        lens, size = _lens(profile), (profile.width(), profile.height())
-        check_size(path, *size)
-        check_count(path, max(1, playback.get_duration().total_seconds() * profile.fps()))
-        scale = hints.depth_scale or round(1 / sensor.get_option(rs.option.depth_units), 2)
-        color = next((streams[name] for name in TO_RGB if name in streams), None)
-        color_camera = _color_camera(profile, color[1]) if color else None
-        depths, colors = _play(rs, playback, [streams["z16"], *([color] if color else [])])
-    check_count(path, len(depths.times))
-    if hints.intrinsics:
-        lens = given_intrinsics(hints.intrinsics, size).for_images(size)
-    partners = nearest_in_time(np.array(depths.times), np.array(colors.times))
+    with parsing(path, "a RealSense recording", "Copy it again, or record again and stop the recording properly"):
+        bag = open_bag(path)
+        depth_topic, color_topic, units_topic = (
+            next((topic for topic in sorted(bag.nanoseconds) if re.match(rf"/device_0/sensor_\d+/{name}", topic)), None)
+            for name in (r"Depth_\d+/image/data", r"Color_\d+/image/data", "option/Depth.Units/value")
+        )
+        if not depth_topic:
+            raise NsfError(f"{path}: has no RealSense depth stream. Record it in RealSense Viewer, with depth on.")
+        check_count(path, len(bag.nanoseconds[depth_topic]))
+        depths = _Stream(path, bag, depth_topic)
+        scale = hints.depth_scale or (round(1 / float(bag.message(units_topic).data), 2) if units_topic else 1000.0)
+        partners = np.full(len(depths.seconds), -1)
+        if color_topic:
+            colors = _Stream(path, bag, color_topic)
+            motion, lag = colors.pose() @ np.linalg.inv(depths.pose()), colors.latency() - depths.latency()
+            color_camera = ColorCamera(colors.lens, motion[:3, :3], motion[:3, 3])
+            partners = nearest_in_time(depths.seconds, colors.seconds - lag * (abs(lag) < MOST_LATENCY))
+    lens = given_intrinsics(hints.intrinsics, depths.size).for_images(depths.size) if hints.intrinsics else depths.lens
 
     def read(index: int) -> Frame:
-        depth = lens.straighten(in_metres(np.frombuffer(depths.read(index), "<u2").reshape(size[::-1]), scale))
-        if not color_camera or partners[index] < 0:
+        depth = lens.straighten(in_metres(depths.image(index), scale))
+        if partners[index] < 0:
             return Frame(depth)
-        image = io.BytesIO(colors.read(partners[index]))
-        return Frame(depth, lambda: color_camera.register(read_rgb(image, path), depth, lens.pinhole))
+        return Frame(depth, lambda: color_camera.register(colors.image(partners[index]), depth, lens.pinhole))
 
-    fps = float(profile.fps()) or DEFAULT_FPS
-    return Capture(path, "RealSense recording", lens.pinhole, len(depths.times), read, fps, bool(colors.times), scale)
-
-
-def _play(rs: Any, playback: Any, streams: list[tuple[Any, Any]]) -> tuple[_Spool, _Spool]:
-    """The depth and the colour. One stream at a time, since playing starts as soon as any sensor does."""
-    spools, queue = (_Spool(), _Spool()), rs.frame_queue(4)
-    for spool, (sensor, profile) in zip(spools, streams, strict=False):
-        sensor.open(profile)
-        sensor.start(queue)
-        try:
-            while True:
-                ended = playback.current_status() == rs.playback_status.stopped
-                arrived, frame = queue.try_wait_for_frame(100)
-                if arrived:
-                    spool.add(frame.get_timestamp(), _packed(frame, profile))
-                elif ended:
-                    break
-        finally:
-            sensor.stop()
-            sensor.close()
-    return spools
+    fps = round(frame_rate(depths.seconds) or DEFAULT_FPS) or DEFAULT_FPS
+    return Capture(path, "RealSense recording", lens.pinhole, len(partners), read, fps, bool(color_topic), scale)
 
 
-def _packed(frame: Any, profile: Any) -> bytes:
-    """Depth as it is, and colour as a JPEG of the highest quality."""
-    data, name = np.asarray(frame.get_data()), profile.format().name
-    if name == "z16":
-        return data.tobytes()
-    image, file = data.view(np.uint8).reshape(profile.height(), profile.width(), -1), io.BytesIO()
-    code = TO_RGB[name]
-    Image.fromarray(image if code is None else cv2.cvtColor(image, code)).save(file, "JPEG", quality=98, subsampling=0)
-    return file.getvalue()
-
-
-def _lens(profile: Any) -> Lens:
-    stated = profile.get_intrinsics()
-    camera = Camera(stated.width, stated.height, stated.fx, stated.fy, stated.ppx, stated.ppy)
-    return Lens(camera, tuple(stated.coeffs) if "brown_conrady" in stated.model.name else ())
-
-
-def _color_camera(depth: Any, color: Any) -> ColorCamera:
-    motion = depth.get_extrinsics_to(color)
-    return ColorCamera(_lens(color), np.reshape(motion.rotation, (3, 3)).T, np.array(motion.translation))
+def _fields(message: Any) -> dict[str, Any]:
+    """A .db3 holds most things as text: name=value;name=value."""
+    return dict(re.findall("([^=;]+)=([^;]*)", message.data))

@@ -36,7 +36,7 @@ def open_record3d(path: Path, hints: Hints) -> Capture:
             raise NsfError(f"{path}: is an archive but no Record3D recording. Unpack it, and give the folder.")
         check_count(path, len(stems))
         stems.sort(key=natural_order)
-        decompress = require("lzfse", "recordings", path).decompress
+        decompress = require("lzfse", path).decompress
         metadata = json.loads(load(stems[0].rpartition("rgbd/")[0] + "metadata"))
         stated = from_fields({name: metadata[name] for name in ("K", "w", "h", "fps") if name in metadata}, str(path))
         if "dw" in metadata:

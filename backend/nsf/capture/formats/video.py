@@ -1,6 +1,7 @@
 """Any frame of one track of a video file."""
 
 import threading
+from bisect import bisect_right
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ DECODE_AHEAD = 30  # Frames that are cheaper to decode and drop than to seek pas
 
 def open_container(path: Path, kind: str) -> Any:
     """Naming the `kind` of container keeps a playlist in disguise from opening other files."""
-    av = require("av", "recordings", path)
+    av = require("av", path)
     with parsing(path, "a video"):
         return av.open(str(path.absolute()), format=kind, metadata_errors="replace")
 
@@ -35,7 +36,8 @@ class Track:
                     check_count(path, len(found))
             self._stamps = sorted(found)
             self.seconds = np.array(self._stamps, float) * float(self._stream.time_base)
-        self._only_keyframes = all(found.values())
+        self._keyframes = [stamp for stamp in self._stamps if found[stamp]]
+        self._only_keyframes = len(self._keyframes) == len(found)
         self._decoded: Iterator[Any] = iter(())
         self._next = len(self._stamps)
 
@@ -46,14 +48,15 @@ class Track:
         stamp = self._stamps[index]
         with self._lock, parsing(self._path, f"a video at frame {index}"):
             if not 0 <= index - self._next < (1 if self._only_keyframes else DECODE_AHEAD):
-                self._container.seek(stamp, stream=self._stream)
+                keyframe = self._keyframes[max(bisect_right(self._keyframes, stamp) - 1, 0)]
+                self._container.seek(keyframe, stream=self._stream)
                 self._decoded = self._decode_from(stamp if self._only_keyframes else self._stamps[0])
             self._next = len(self._stamps)
             for frame in self._decoded:
-                if frame.pts >= stamp:
+                if frame.pts == stamp:
                     self._next = index + 1
                     return frame.to_ndarray(format=pixel_format)
-            raise ValueError("it ends early")
+            raise ValueError("the frame is damaged")
 
     def _decode_from(self, stamp: int) -> Iterator[Any]:
         for packet in self._container.demux(self._stream):
