@@ -16,7 +16,7 @@ def nearest_rotations(rows: np.ndarray) -> np.ndarray:
 
 def view_spread(rotations: np.ndarray) -> float:
     """How far the lines of sight typically lie from their mean, in degrees."""
-    return float(np.degrees(np.arccos(min(1.0, np.linalg.norm(rotations[:, 2].mean(0))))))
+    return float(np.degrees(np.arccos(np.minimum(1, np.linalg.norm(rotations[:, 2].mean(0))))))
 
 
 def rigid_shape(views: np.ndarray, rotations: np.ndarray) -> np.ndarray:

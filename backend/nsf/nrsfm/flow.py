@@ -6,6 +6,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from scipy import ndimage
+from scipy.sparse import csr_array
 from scipy.spatial import cKDTree
 
 from nsf.errors import NsfError
@@ -14,11 +16,11 @@ from nsf.nrsfm.video import Box, Video, object_region
 from nsf.progress import SILENT, Progress
 
 _SIDE, _FRAME_SIDE = 400, 1920  # The most pixels across the object and across the frame while tracking.
-_MARGIN = 24
+_MARGIN, _WINDOW = 24, 11
 _POINTS, _FEWEST = 10_000, 50
 _MATCH = 0.6  # The correlation with the reference below which a point counts as hidden.
-_LEAST_SEEN = 0.6  # Points seen in a smaller share of the frames are left out.
-_RAGGED = 0.5  # So are those that stray this many pixels from their neighbours, and four times the usual distance.
+_LEAST_SEEN = 0.4  # Points seen in a smaller share of the frames are left out.
+_NEIGHBOURS, _STRAY = 21, 1.0  # Pixels.
 
 
 def track_video(
@@ -57,7 +59,9 @@ def track_video(
     if moving.sum() > 0.05 * kept.sum():  # What stands still beside a moving object is its background.
         kept = moving
     if kept.sum() >= _FEWEST:
-        kept[kept] = _coherent(positions[:, kept] * follower.zoom, place)
+        positions[:, kept], seen[:, kept] = _smoothed(positions[:, kept], seen[:, kept], place, 1 / follower.zoom.min())
+        kept &= seen.mean(0) >= _LEAST_SEEN
+        kept = follower.without_specks(kept)
     if kept.sum() < _FEWEST:
         raise NsfError(
             f"{path}: too few points could be followed ({kept.sum()}). "
@@ -66,16 +70,16 @@ def track_video(
     return Tracks(positions[:, kept], seen[:, kept], image[..., ::-1].copy(), place, fps=video.fps, name=str(path))
 
 
-def _coherent(positions: np.ndarray, reference: int) -> np.ndarray:
-    """(P,) flags for the points that move with their neighbours. The others slid off an edge or onto the background."""
-    sample, start = positions[:: -(-len(positions) // 100)], positions[reference]
-    near = cKDTree(start).query(start, 25)[1]
-    design = np.dstack([start[near] - start[:, None], np.ones(near.shape)])
-    blend = np.linalg.pinv(design)[:, 2]  # Gives a point's place under the affine map that its neighbours follow.
-    strays = np.sqrt(
-        np.mean([np.square((frame[near] * blend[..., None]).sum(1) - frame).sum(1) for frame in sample], 0)
-    )
-    return (strays[near[:, :9]] <= max(_RAGGED, 4 * np.median(strays))).all(1)
+def _smoothed(positions: np.ndarray, seen: np.ndarray, reference: int, pixel: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each point where its neighbours put it, and hidden while it strays from them: it slid off a fold or an edge."""
+    start = positions[reference]
+    near = cKDTree(start).query(start, _NEIGHBOURS)[1]
+    blend = np.linalg.pinv(np.dstack([start[near] - start[:, None], np.ones(near.shape)]))[:, 2]
+    affine = csr_array((blend.ravel(), near.ravel(), np.arange(0, near.size + 1, _NEIGHBOURS)), (len(start),) * 2)
+    smooth, seen = np.stack([affine @ frame for frame in positions]).astype(np.float32), seen.copy()
+    for flags, gaps in zip(seen, smooth - positions, strict=True):
+        flags &= (np.linalg.norm(gaps, axis=1) < _STRAY * pixel)[near[:, :9]].all(1)
+    return smooth, seen
 
 
 class _Follower:
@@ -95,11 +99,22 @@ class _Follower:
         self._inside = inside & (_covariance(self._template, self._template) > 1)
         spacing = max(1, int(np.ceil(np.sqrt(self._inside.sum() / points))))
         self._chosen = self._inside & (rows % spacing == 0) & (columns % spacing == 0)
+        self._grid = self._chosen[_MARGIN::spacing, _MARGIN::spacing]
+        self._asked, self._spacing = inside[_MARGIN::spacing, _MARGIN::spacing], spacing
         self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
         self._flow.setFinestScale(0)
 
     def prepared(self, image: np.ndarray) -> np.ndarray:
         return cv2.resize(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), self._size, interpolation=cv2.INTER_AREA)
+
+    def without_specks(self, kept: np.ndarray) -> np.ndarray:
+        """The flags `kept` (P,), less the background that the object's outline drags along, and small islands."""
+        grid = np.zeros_like(self._grid)
+        grid[self._grid] = kept
+        background = self._asked & ~ndimage.binary_fill_holes(grid)
+        grid &= ~ndimage.binary_dilation(background, iterations=-(-(_WINDOW // 2) // self._spacing))
+        pieces = ndimage.label(ndimage.binary_opening(grid, np.ones((3, 3))))[0][self._grid]
+        return (pieces > 0) & (np.bincount(pieces)[pieces] > 0.02 * kept.sum())
 
     def follow(self, greys: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The points' positions (P, 2) and visibility (P,) in each of the frames that lead away from the reference.
@@ -133,7 +148,7 @@ def _sample(image: np.ndarray, places: np.ndarray) -> np.ndarray:
 def _covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Over the window around each pixel."""
     a, b = a.astype(np.float32), b.astype(np.float32)
-    product, mean_a, mean_b = (cv2.blur(part, (11, 11)) for part in (a * b, a, b))
+    product, mean_a, mean_b = (cv2.blur(part, (_WINDOW, _WINDOW)) for part in (a * b, a, b))
     return product - mean_a * mean_b
 
 
@@ -141,7 +156,7 @@ def _extended(values: np.ndarray, known: np.ndarray) -> np.ndarray:
     """`values` (H, W, 2) where `known`, and a smooth continuation elsewhere."""
     if not known.any():
         return values * 0
-    levels = [np.dstack([values * known[..., None], known]).astype(np.float32)]
+    levels: list[np.ndarray] = [np.dstack([values * known[..., None], known]).astype(np.float32)]
     while max(levels[-1].shape[:2]) > 1:
         levels.append(cv2.pyrDown(levels[-1]))
     filled = levels.pop()

@@ -105,7 +105,7 @@ class DeformingMesh:
         """(T, P, 3) in the camera's axes, with depth 0 at the object's centre. `project` lays them on the tracks."""
         shapes = self.decode(self.codes)
         for shape, rotation, scale, centre in zip(shapes, self.rotations, self.scales, self.centres, strict=True):
-            shape[:] = shape @ (scale * rotation.T).astype(np.float32) + np.float32([*centre, 0])
+            shape[:] = shape @ (scale * rotation.T).astype(np.float32) + np.array([*centre, 0], np.float32)
         return shapes
 
     def project(self, vertices: np.ndarray) -> np.ndarray:

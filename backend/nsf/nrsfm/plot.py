@@ -24,7 +24,9 @@ def plot_codes(mesh: DeformingMesh) -> np.ndarray:
         line = np.column_stack([np.linspace(_LEFT, _RIGHT, count), 147 - 98 * code / (np.abs(codes).max() or 1)])
         cv2.polylines(image, [np.rint(line * 16).astype(np.int32)], False, colour, 2, cv2.LINE_AA, 4)
     states = mesh.states()
-    shades = np.uint8(states * 255 / max(states.max(), 1))[np.linspace(0.5, count - 0.5, _RIGHT - _LEFT).astype(int)]
+    shades = (states * 255 // max(states.max(), 1)).astype(np.uint8)[
+        np.linspace(0.5, count - 0.5, _RIGHT - _LEFT).astype(int)
+    ]
     image[256:272, _LEFT:_RIGHT] = cv2.applyColorMap(shades[None], cv2.COLORMAP_VIRIDIS)[..., ::-1]
 
     amplitudes = spectrum(mesh.coordinates)

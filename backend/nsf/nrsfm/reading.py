@@ -1,5 +1,7 @@
 """Track files: .npz and .npy as point trackers write them, and .mat with a measurement matrix."""
 
+import subprocess
+import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +9,7 @@ from math import prod
 from pathlib import Path
 
 import numpy as np
-from scipy.io import loadmat, whosmat
+from scipy.io import whosmat
 
 from nsf.errors import NsfError
 from nsf.nrsfm.tracks import MOST_POSITIONS, Tracks
@@ -17,6 +19,12 @@ _POSITIONS = ("tracks", "pred_tracks", "trajectories", "trajs", "points", "targe
 _VISIBLE = ("visibility", "visible", "visibles", "pred_visibility", "visibs", "vis", "valid")
 _HIDDEN = ("occluded", "occlusion", "occlusions")
 _MOST_NUMBERS = 2 * MOST_POSITIONS
+# One wrong byte in a .mat file can crash SciPy's reader, so it runs in a process of its own.
+_LOAD_MATRIX = """
+import sys, scipy.io
+path, name = sys.argv[1:]
+sys.stdout.buffer.write(scipy.io.loadmat(path, variable_names=[name])[name].astype(float, casting="safe").tobytes())
+"""
 
 
 def read_tracks(path: str | Path, order: str | None = None) -> Tracks:
@@ -107,8 +115,9 @@ def _read_matrix(path: Path) -> np.ndarray:
         if name not in shapes or shapes[name][0] % 2:
             raise NsfError(f"{path}: holds no matrix with two rows a frame. Save the tracks as W, 2T x P.")
         _check_numbers(prod(shapes[name]), path)
-        matrix = loadmat(path, variable_names=[name])[name].astype(np.float64, casting="same_kind")
-        matrix = np.asarray(matrix, np.float64)
+        command = [sys.executable, "-P", "-c", _LOAD_MATRIX, str(path), name]
+        loaded = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True).stdout
+        matrix = np.frombuffer(loaded).reshape(shapes[name])
     # Rows either alternate x and y, or list every x and then every y. In the second, neighbouring rows are alike.
     with np.errstate(all="ignore"):
         sample = matrix[:, :: max(1, matrix.shape[1] // 200)]

@@ -6,6 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
+from scipy.linalg import orthogonal_procrustes
 from scipy.spatial.transform import Rotation
 
 from nsf.errors import NsfError
@@ -31,6 +32,15 @@ def swung(shapes: np.ndarray, yaw: float = 25.0, pitch: float = 15.0) -> np.ndar
     return shapes @ Rotation.from_euler("yx", angles, degrees=True).as_matrix().swapaxes(1, 2)
 
 
+def shape_error(found: np.ndarray, truth: np.ndarray) -> float:
+    """e3D: the mean over frames (T, P, 3) of the relative error, after centring and the best rotation or mirroring."""
+    errors = []
+    for shape, wanted in zip(found, truth, strict=True):
+        shape, wanted = (points - points.mean(0, dtype=float) for points in (shape, wanted))
+        errors.append(np.linalg.norm(shape @ orthogonal_procrustes(shape, wanted)[0] - wanted) / np.linalg.norm(wanted))
+    return float(np.mean(errors))
+
+
 @dataclass(frozen=True)
 class Film:
     """A surface in front of a pinhole camera and a still, patterned wall."""
@@ -45,7 +55,7 @@ class Film:
         """Lies well within the surface in the first frame."""
         flat = self._corners(0)[:, :2].numpy()
         low, size = flat.min(0), np.ptp(flat, axis=0)
-        left, top, width, height = (*(low + 0.07 * size).tolist(), *(0.86 * size).tolist())
+        (left, top), (width, height) = (low + 0.07 * size).tolist(), (0.86 * size).tolist()
         return left, top, width, height
 
     def write(self, path: Path) -> None:
@@ -69,6 +79,12 @@ class Film:
             image = np.where(hit.numpy()[..., None], surface, wall) + random.normal(0, 2, wall.shape)
             writer.write(image.clip(0, 255).astype(np.uint8))
         writer.release()
+
+    def error(self, vertices: np.ndarray, pixels: np.ndarray) -> float:
+        """The e3D of `vertices` (T, N, 3) that were tracked from `pixels` (N, 2) of the first frame."""
+        truth = self.truth(pixels)
+        on_surface = np.isfinite(truth[0, :, 0])
+        return shape_error(vertices[:, on_surface], truth[:, on_surface])
 
     def truth(self, pixels: np.ndarray) -> np.ndarray:
         """True positions (T, N, 3), in pixels, of what the first frame shows at `pixels` (N, 2); NaN on the wall."""

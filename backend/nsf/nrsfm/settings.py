@@ -8,7 +8,7 @@ class PaperSettings:
     """The publication picks the weights per sequence. They apply to sums, on tracks scaled to within -1 to 1."""
 
     steps: int = 60_000
-    points: int = 2_000
+    points: int = 1_000
     """The network is trained on at most this many. The others follow them as their tracks do."""
     code_size: int = 1
     bases: int = 32
@@ -23,4 +23,4 @@ class PaperSettings:
     """K, the size of the trajectory basis."""
     latent: float = 0.0
     """For a periodic motion, 1 with `trajectory` at 0."""
-    huber: float = 0.1
+    huber: float = 0.01

@@ -53,7 +53,7 @@ def refine(
     shapes = rotations.swapaxes(1, 2) @ np.concatenate([views, rotations[:, 2:] @ mean], 1)
     for step in progress.over(range(steps)):
         sight = _Sight(views, shapes, rotations, noise)
-        terms = [sight] if edges is None else [sight, Isometry(shapes, edges, noise)]
+        terms: list[_Sight | Isometry] = [sight] if edges is None else [sight, Isometry(shapes, edges, noise)]
         posterior = solve_chain(_evidence(terms, prior.pull(shapes.reshape(count, -1))), prior.bands(), prior.precision)
         shapes = shapes + posterior.means.reshape(shapes.shape)
         rotations = rotations @ Rotation.from_rotvec(sight.turns(posterior.means)).as_matrix()

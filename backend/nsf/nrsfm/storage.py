@@ -41,12 +41,9 @@ def load_mesh(path: Path) -> DeformingMesh:
         layers = range(sum(name.startswith("matrix") for name in arrays))
         decoder = Decoder(*(tuple(arrays[f"{part}{layer}"] for layer in layers) for part in ("matrix", "bias")))
         with np.errstate(all="ignore"):
-            mesh = DeformingMesh(
-                keys=arrays["keys"] * arrays["key_steps"],
-                decoder=decoder,
-                **{name: float(facts[name]) for name in _NUMBERS},
-                **{name: arrays[name] for name in _PLAIN if name in arrays},
-            )
+            fields = {name: arrays[name] for name in _PLAIN if name in arrays}
+            fields |= {name: float(facts[name]) for name in _NUMBERS}
+            mesh = DeformingMesh(keys=arrays["keys"] * arrays["key_steps"], decoder=decoder, **fields)
             _check(mesh)
     except (SafetensorError, KeyError, TypeError, ValueError, IndexError) as error:
         raise NsfError(f"{path}: is damaged, or not a mesh from video. Reconstruct it again.") from error

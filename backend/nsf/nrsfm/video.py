@@ -14,6 +14,7 @@ from nsf.nrsfm.tracks import DEFAULT_FPS, MOST_FRAMES
 Box = tuple[float, float, float, float]
 """Left, top, width and height in pixels, from the image's top left corner."""
 
+_ERRORS_ONLY = 2
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
 
 
@@ -67,7 +68,9 @@ class Video:
 
     def _open(self) -> cv2.VideoCapture:
         self.path.open("rb").close()
-        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # FFmpeg would print its own lines about a bad file.
+        # FFmpeg and OpenCV would each print lines of their own about a bad file. Newer releases moved the setter.
+        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+        getattr(cv2.utils, "logging", cv2).setLogLevel(_ERRORS_ONLY)
         capture = cv2.VideoCapture(str(self.path.resolve()), cv2.CAP_FFMPEG)
         if not capture.isOpened():
             raise NsfError(
