@@ -8,11 +8,11 @@ import bpy
 import numpy as np
 
 from nsf.errors import NsfError
-from nsf.protocol import BasisKeys, DescribeRig, Fit, KeyWeights, Offsets, OpenRig, RigName
+from nsf.protocol import BasisKeys, Character, Fit, KeyWeights, MakeRig, Offsets
 
 from .client import Backend, BackendLost, Steps, run
 from .scene import keys, skeleton
-from .scene.avatar import SceneAvatar, State, add_avatar, out_of_edit_mode, replace_mesh, rig_name
+from .scene.avatar import SceneAvatar, State, add_avatar, out_of_edit_mode, replace_mesh
 from .session import Session
 
 LARGEST_FILE = 1 << 30  # Bytes. A .nsf has tens of megabytes, and a custom property holds 2 GiB at most.
@@ -20,8 +20,9 @@ POSE_PATIENCE = 10.0  # Seconds, for an answer that takes milliseconds.
 
 
 def fit(session: Session, request: Fit) -> Steps[SceneAvatar]:
+    session.backend()  # It loads torch meanwhile.
     fitted = yield from session.apart(request)
-    return (yield from _add(session, fitted.data, Path(request.recording.path), request.mesh))
+    return (yield from _add(session, fitted.data, Path(request.recording.path), ""))
 
 
 def load(session: Session, path: Path, mesh: str = "") -> Steps[SceneAvatar]:
@@ -31,23 +32,23 @@ def load(session: Session, path: Path, mesh: str = "") -> Steps[SceneAvatar]:
 
 
 def change_mesh(session: Session, avatar: SceneAvatar, mesh: str) -> Steps[None]:
-    rig, name = RigName(avatar.rig.digest, mesh), avatar.body.name
-    backend = yield from _open(session, rig, avatar.data, name)
-    character = yield from backend.request(DescribeRig(rig))
+    name = avatar.body.name
+    character = yield from _make(session, MakeRig(avatar.reopening.data, mesh, name))
     if name not in bpy.data.objects:  # Looked up again, because an undo meanwhile ends all references.
         raise NsfError(f"{name}: was renamed or deleted while its mesh was made. Try again.")
     avatar = SceneAvatar(bpy.data.objects[name])
     baked = avatar.state == State.BAKED
-    replace_mesh(avatar, rig, character)
+    replace_mesh(avatar, mesh, character)
     bake(session, avatar) if baked else go_live(avatar)
 
 
 def opened(session: Session, avatar: SceneAvatar) -> Steps[Backend]:
     """The backend, once it holds this avatar."""
     backend = session.backend()
-    if avatar.rig in backend.rigs:
-        return backend
-    return (yield from _open(session, avatar.rig, avatar.data, avatar.body.name))
+    if (rig := avatar.rig) not in backend.rigs:
+        yield from backend.request(avatar.reopening)
+        backend.rigs.add(rig)
+    return backend
 
 
 def go_live(avatar: SceneAvatar) -> None:
@@ -102,18 +103,15 @@ def baked_copy(session: Session, avatar: SceneAvatar, frames: range) -> Iterator
 
 
 def _add(session: Session, data: bytes, source: Path, mesh: str) -> Steps[SceneAvatar]:
-    rig = rig_name(data, mesh)
-    backend = yield from _open(session, rig, data, str(source))
-    character = yield from backend.request(DescribeRig(rig))
-    return add_avatar(source.stem or "Avatar", rig, data, character)
+    character = yield from _make(session, MakeRig(data, mesh, str(source)))
+    return add_avatar(source.stem or "Avatar", data, mesh, character)
 
 
-def _open(session: Session, rig: RigName, data: bytes, source: str) -> Steps[Backend]:
+def _make(session: Session, request: MakeRig) -> Steps[Character]:
     backend = session.backend()
-    if rig not in backend.rigs:
-        yield from backend.request(OpenRig(rig, data, source))
-        backend.rigs.add(rig)
-    return backend
+    character = yield from backend.request(request)
+    backend.rigs.add(character.rig)
+    return character
 
 
 def _frames_in_use(avatar: SceneAvatar) -> range:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 from nsf.errors import NsfError
-from nsf.protocol import Failure, ProtocolError, Reply, Request, RigName, Status, Surface, receive, send
+from nsf.protocol import Failure, ProtocolError, Reply, Request, Status, Surface, receive, send
 
 Result = TypeVar("Result")
 PATIENCE = 600.0  # Seconds without a word after which the backend counts as hung; the longest step takes under 60.
@@ -89,7 +89,7 @@ class Backend:
     """One `nsf serve`. It ends by itself if Blender dies, because its pipe closes."""
 
     def __init__(self, command: Sequence[str]) -> None:
-        self.rigs: set[RigName] = set()
+        self.rigs: set[str] = set()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._turn, self._deadline, self._hung = threading.Lock(), float("inf"), False
         try:

@@ -110,7 +110,7 @@ def animated_avatar(session: Session, options: argparse.Namespace) -> SceneAvata
         avatar = run(avatars.load(session, options.avatar, options.mesh or ""))
     else:
         recording = Recording(str(options.capture.resolve()), options.intrinsics, options.depth_scale, options.head)
-        avatar = run(avatars.fit(session, Fit(recording, options.preset, options.device, options.mesh or "512")), show)
+        avatar = run(avatars.fit(session, Fit(recording, options.preset, options.device, options.mesh)), show)
         print(avatar.record["report"])
     if options.motion:
         motions.load(session, avatar, options.motion, options.fps, options.bone_map or {})

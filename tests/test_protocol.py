@@ -62,7 +62,7 @@ def test_a_message_cut_anywhere_is_the_end_of_the_pipe():
         ({"arrays": [["<f4", [1 << 20, 1 << 20]]]}, "larger than"),
         ({"message": ["Popen", {}]}, "malformed"),
         ({"message": ["Failure", {"message": 3}]}, "int in place of str"),
-        ({"message": ["OpenRig", {"rig": ["Text", {"lines": []}]}]}, "Text is no RigName"),
+        ({"message": ["Fit", {"recording": ["Text", {"lines": []}]}]}, "Text is no Recording"),
     ],
 )
 def test_a_wrong_header_is_refused_with_its_cause(header, cause):

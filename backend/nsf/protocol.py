@@ -96,6 +96,10 @@ class Clip(Message):
 
 @dataclass(frozen=True)
 class Character(Message):
+    rig: str
+    """The name by which requests refer to this avatar on this mesh."""
+    layout: bytes | None
+    """The mesh itself, if another machine might not make the very same one from the .nsf."""
     surface: Surface
     joints: np.ndarray
     """(24, 3)"""
@@ -105,14 +109,6 @@ class Character(Message):
     """(V, 4)"""
     performance: Clip
     report: list[str]
-
-
-@dataclass(frozen=True)
-class RigName(Message):
-    digest: str
-    """Of the .nsf file."""
-    mesh: str
-    """A mesh kind, or "" for the one that was fitted."""
 
 
 @dataclass(frozen=True)
@@ -171,31 +167,37 @@ class Fit(Request[AvatarFile]):
     recording: Recording
     preset: str = "default"
     device: str = "auto"
-    mesh: str = "512"
+    mesh: str | None = None
     first: int = 0
     last: int | None = None
     body: str | None = None
 
 
 @dataclass(frozen=True)
-class OpenRig(Request[Text]):
-    """Comes before any other request that names `rig`. `source` is what errors call the data."""
+class MakeRig(Request[Character]):
+    """Open the .nsf file `data`, which errors call `source`, on a kind of mesh. "" is the kind that was fitted."""
 
-    rig: RigName
     data: bytes
+    mesh: str
     source: str
 
 
 @dataclass(frozen=True)
-class DescribeRig(Request[Character]):
-    rig: RigName
+class OpenRig(Request[Text]):
+    """Open again what `MakeRig` made in another process."""
+
+    data: bytes
+    mesh: str
+    source: str
+    rig: str
+    layout: bytes | None
 
 
 @dataclass(frozen=True)
 class Offsets(Request[Array]):
     """How far (V, 3) each vertex moves, before skinning, for joint `rotations` (24, 3, 3)."""
 
-    rig: RigName
+    rig: str
     rotations: np.ndarray
 
 
@@ -203,14 +205,14 @@ class Offsets(Request[Array]):
 class BasisKeys(Request[Array]):
     """The offsets (K, V, 3) of which every pose's are a weighted sum."""
 
-    rig: RigName
+    rig: str
 
 
 @dataclass(frozen=True)
 class KeyWeights(Request[Array]):
     """The basis keys' weights (T, K) for joint `rotations` (T, 24, 3, 3)."""
 
-    rig: RigName
+    rig: str
     rotations: np.ndarray
 
 

@@ -1,8 +1,9 @@
 """An avatar in a .blend: a skinned mesh whose data holds a record under "nsf".
 
 The record is made of plain custom properties, so Blender keeps it without the add-on. Version 1 has:
-`version`; `file`, a text whose property "data" is the whole .nsf; `digest` of that; `mesh`, the mesh kind; `state`;
-`report`; and, while baked, the `first` and `last` frame.
+`version`; `file`, a text whose property "data" is the whole .nsf; `mesh`, the mesh kind; `rig`, the backend's name
+for the two, and the text's property for the mesh's layout, if it has one; `state`; `report`; while baked, the `first`
+and `last` frame; and while live, the pose `shown`.
 """
 
 import hashlib
@@ -15,7 +16,7 @@ from typing import Any
 import bpy
 
 from nsf.errors import NsfError
-from nsf.protocol import Character, RigName
+from nsf.protocol import Character, OpenRig
 
 from .keys import clear_keys
 from .meshes import TEXTURE_NODE, new_mesh, set_weights
@@ -49,10 +50,10 @@ class SceneAvatar:
         return self.record["state"] if self.record["version"] <= VERSION else State.BAKED
 
     @property
-    def rig(self) -> RigName:
+    def rig(self) -> str:
         if self.record["version"] > VERSION:
             raise NsfError(f"{self.body.name}: was saved by a later version of the add-on. Update the add-on.")
-        return RigName(self.record["digest"], self.record["mesh"])
+        return self.record["rig"]
 
     @property
     def data(self) -> bytes:
@@ -62,15 +63,15 @@ class SceneAvatar:
         return text["data"]
 
     @property
+    def reopening(self) -> OpenRig:
+        return OpenRig(self.data, self.record["mesh"], self.body.name, self.rig, self.record["file"].get(self.rig))
+
+    @property
     def armature(self) -> bpy.types.Object:
         armature = _armature_of(self.body)
         if armature is None:
             raise NsfError(f"{self.body.name}: has no Armature modifier with an armature. Add it again.")
         return armature
-
-
-def rig_name(data: bytes, mesh: str) -> RigName:
-    return RigName(hashlib.sha256(data).hexdigest(), mesh)
 
 
 def all_avatars() -> list[SceneAvatar]:
@@ -85,20 +86,20 @@ def avatar_of(selected: bpy.types.Object | None) -> SceneAvatar | None:
     return next(found, None)
 
 
-def add_avatar(name: str, rig: RigName, data: bytes, character: Character) -> SceneAvatar:
+def add_avatar(name: str, data: bytes, mesh: str, character: Character) -> SceneAvatar:
     """At the 3D cursor and selected, with the captured performance as its action, and as yet no keys."""
     leave_edit_modes()
     armature = new_armature(name, character.joints)
     armature.location = bpy.context.scene.cursor.location
     body = linked(f"{armature.name} body", new_mesh(armature.name, character.surface), armature)
     body.modifiers.new("Armature", "ARMATURE").object = armature
-    _dress(body, character, rig, _text_for(armature.name, rig.digest, data))
+    _dress(body, character, mesh, _text_for(armature.name, data))
     key_clip(armature, character.performance, f"{armature.name} performance")
     armature.animation_data.action.use_fake_user = True
     return SceneAvatar(body)
 
 
-def replace_mesh(avatar: SceneAvatar, rig: RigName, character: Character) -> None:
+def replace_mesh(avatar: SceneAvatar, mesh: str, character: Character) -> None:
     """The object, its modifiers and the edits to its material stay."""
     leave_edit_modes()
     old, material = avatar.body.data, avatar.body.active_material
@@ -107,7 +108,7 @@ def replace_mesh(avatar: SceneAvatar, rig: RigName, character: Character) -> Non
     avatar.body.data = new_mesh(old.name, character.surface, material if ours else None)
     if material and not ours:
         avatar.body.data.materials[0] = material
-    _dress(avatar.body, character, rig, old[RECORD]["file"])
+    _dress(avatar.body, character, mesh, old[RECORD]["file"])
     if not old.users:
         bpy.data.meshes.remove(old)
 
@@ -129,15 +130,18 @@ def _armature_of(body: bpy.types.Object) -> bpy.types.Object | None:
     return next((each.object for each in body.modifiers if each.type == "ARMATURE" and each.object), None)
 
 
-def _dress(body: bpy.types.Object, character: Character, rig: RigName, text: bpy.types.Text) -> None:
+def _dress(body: bpy.types.Object, character: Character, mesh: str, text: bpy.types.Text) -> None:
     set_weights(body, character.bones, character.weights)
     clear_keys(body)
-    record = {"version": VERSION, "file": text, "digest": rig.digest, "mesh": rig.mesh, "state": State.BAKED.value}
+    if character.layout:
+        text[character.rig] = character.layout
+    record = {"version": VERSION, "file": text, "mesh": mesh, "rig": character.rig, "state": State.BAKED.value}
     body.data[RECORD] = record | {"report": "\n".join(character.report)}
 
 
-def _text_for(name: str, digest: str, data: bytes) -> bpy.types.Text:
+def _text_for(name: str, data: bytes) -> bpy.types.Text:
     """A block of its own keeps the data out of the mesh, which Blender copies on every change."""
+    digest = hashlib.sha256(data).hexdigest()
     text = next((each for each in bpy.data.texts if each.get("digest") == digest and each.is_editable), None)
     if text is None:
         text = bpy.data.texts.new(f"{name}.nsf")

@@ -36,7 +36,7 @@ def _new_material(name: str) -> bpy.types.Material:
     material = bpy.data.materials.new(name)
     if material.node_tree is None:
         material.use_nodes = True
-    shader = _shader(material)
+    shader = shader_of(material)
     shader.inputs["Base Color"].default_value = material.diffuse_color = CLAY
     shader.inputs["Roughness"].default_value = material.roughness = 0.85
     shader.inputs["Specular IOR Level"].default_value = 0.2
@@ -67,7 +67,7 @@ def set_weights(owner: bpy.types.Object, bones: np.ndarray, weights: np.ndarray)
     editable.free()
 
 
-def _shader(material: bpy.types.Material) -> bpy.types.Node:
+def shader_of(material: bpy.types.Material) -> bpy.types.Node:
     """By type, because a node's name follows the interface's language."""
     return next(node for node in material.node_tree.nodes if node.type == "BSDF_PRINCIPLED")
 
@@ -77,6 +77,6 @@ def _set_texture(material: bpy.types.Material, image: bpy.types.Image) -> None:
     if TEXTURE_NODE not in nodes:
         node = nodes.new("ShaderNodeTexImage")
         node.name, node.location = TEXTURE_NODE, (-550, 250)
-        material.node_tree.links.new(node.outputs["Color"], _shader(material).inputs["Base Color"])
+        material.node_tree.links.new(node.outputs["Color"], shader_of(material).inputs["Base Color"])
         nodes.active = node
     nodes[TEXTURE_NODE].image = image

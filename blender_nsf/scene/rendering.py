@@ -22,7 +22,9 @@ def choose_engine(scene: bpy.types.Scene, engine: str, samples: int) -> None:
         scene.eevee.taa_render_samples = samples
     else:
         scene.render.engine = "BLENDER_WORKBENCH"
-        scene.display.shading.color_type, scene.display.shading.show_shadows = "TEXTURE", True
+        shading = scene.display.shading
+        shading.color_type, shading.studio_light, shading.show_shadows = "TEXTURE", "paint.sl", True
+        shading.shadow_intensity, scene.display.render_aa = 0.25, "5"
 
 
 def choose_output(scene: bpy.types.Scene, output: Path) -> None:

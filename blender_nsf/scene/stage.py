@@ -1,21 +1,20 @@
-"""A studio for one avatar: a floor, three lights, and a camera that follows."""
+"""A studio for one avatar: a floor, a sun, and a camera that follows."""
 
 import math
 
 import bpy
 import numpy as np
-from mathutils import Euler, Vector
+from mathutils import Vector
 
 from nsf.protocol import Surface
 
 from .avatar import SceneAvatar
 from .curves import add_curves, frame_rate, new_action
-from .meshes import new_mesh
+from .meshes import new_mesh, shader_of
 from .objects import linked
 from .skeleton import pelvis_in_world, sample
 
-BACKDROP = (0.42, 0.44, 0.47)
-SUNS = (("Key", 1.7, 50, -35), ("Fill", 0.5, 70, 55), ("Rim", 1.0, 55, 160))  # Strength; degrees down and round.
+BACKDROP = (0.56, 0.58, 0.61)
 PITCH = math.radians(8)
 LAG = 0.4  # Seconds over which the camera's path is smoothed, so that it ignores single steps.
 
@@ -58,10 +57,11 @@ def _add_surroundings(heading: float) -> None:
     corners = np.array([[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]], np.float32) * 500
     floor = linked("Floor", new_mesh("Floor", Surface(corners, np.array([[0, 1, 2], [0, 2, 3]], np.int32))))
     floor.hide_select = True
-    for name, strength, down, round_ in SUNS:
-        sun = linked(name, bpy.data.lights.new(name, "SUN"))
-        sun.data.energy, sun.data.angle, sun.data.use_shadow = strength, math.radians(20), name == "Key"
-        sun.rotation_euler = Euler((math.radians(down), 0, heading + math.radians(round_)))
+    shader_of(floor.active_material).inputs["Specular IOR Level"].default_value = 0
+    # One sun under an even sky is nearly free of noise at few samples, which matters where there is no denoiser.
+    sun = linked("Sun", bpy.data.lights.new("Sun", "SUN"))
+    sun.data.energy, sun.data.angle = 1.8, math.radians(10)
+    sun.rotation_euler = (math.radians(52), 0, heading - math.radians(35))
     scene.world = bpy.data.worlds.new("Studio")
     if scene.world.node_tree is None:
         scene.world.use_nodes = True

@@ -15,9 +15,9 @@ from ..client import Steps, run
 from ..installed import preferences, session
 from ..scene.meshes import packed_image
 from .files import Opens, Saves, shown_files
-from .properties import MESHES
+from .properties import FITTED_MESHES, MESHES
 from .setup_operators import note_device
-from .tasks import Long, OnAvatar, Quick, full_path, selected
+from .tasks import Long, OnAvatar, Quick, full_path, selected, show_textures
 
 
 def _recording() -> Recording:
@@ -53,11 +53,13 @@ class NSF_OT_fit(Long):
         settings, chosen = bpy.context.scene.nsf, preferences()
         first, last = (settings.first, settings.last) if settings.use_range else (0, None)
         body = str(full_path(chosen.smpl_file)) if chosen.smpl_file else None
-        request = Fit(_recording(), settings.preset, chosen.device, settings.mesh, first, last, body)
+        mesh = None if settings.mesh == "fitted" else settings.mesh
+        request = Fit(_recording(), settings.preset, chosen.device, mesh, first, last, body)
         if not chosen.device_in_use:
             yield from note_device()
         avatar = yield from avatars.fit(session, request)
         avatars.go_live(avatar)
+        show_textures()
         return f"Fitted {avatar.armature.name}"
 
 
@@ -66,11 +68,12 @@ class NSF_OT_import_avatar(Opens, Long):
 
     bl_idname, bl_label = "nsf.import_avatar", "Import avatar"
     filter_glob: shown_files("*.nsf")
-    mesh: EnumProperty(name="Mesh", items=(("fitted", "As fitted", ""), *MESHES))
+    mesh: EnumProperty(name="Mesh", items=FITTED_MESHES)
 
     def steps(self) -> Steps[str]:
         avatar = yield from avatars.load(session, full_path(self.filepath), self.mesh.removeprefix("fitted"))
         avatars.go_live(avatar)
+        show_textures()
         return f"Imported {avatar.armature.name}"
 
 

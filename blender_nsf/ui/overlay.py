@@ -17,10 +17,13 @@ class Overlay:
         self._batch: Any = None
         self._handle: object = None
 
-    def show(self, surface: Surface | None) -> None:
-        if surface is not self._surface:
-            self._surface, self._batch = surface, None
-            self._handle = self._handle or bpy.types.SpaceView3D.draw_handler_add(self._draw, (), "WINDOW", "POST_VIEW")
+    def show(self, surface: Surface | None) -> bool:
+        """Whether `surface` is a new one."""
+        if surface is self._surface:
+            return False
+        self._surface, self._batch = surface, None
+        self._handle = self._handle or bpy.types.SpaceView3D.draw_handler_add(self._draw, (), "WINDOW", "POST_VIEW")
+        return True
 
     def remove(self) -> None:
         if self._handle:

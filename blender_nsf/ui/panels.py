@@ -15,7 +15,7 @@ from ..scene.avatar import State
 from . import tasks
 
 HINT = "Stand 2 m from the camera, whole body in view, arms a little out. Turn round once, in about six seconds."
-PIXELS_PER_LETTER = 6.3  # Of the interface's font, with a margin for the box round the text.
+PIXELS_PER_LETTER = 5.7  # Of the interface's font, with a margin for the box round the text.
 
 
 def paragraphs(layout: UILayout, text: str) -> None:
@@ -90,7 +90,6 @@ class Closed(Sidebar):
 
 class NSF_PT_backend(Sidebar):
     bl_label = "Backend"
-    bl_options: ClassVar[set[str]] = {"HIDE_HEADER"}
 
     def draw(self, context: Context) -> None:
         draw_backend(self.layout)

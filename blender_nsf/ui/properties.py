@@ -15,7 +15,7 @@ from bpy.props import (
 from nsf.body.skeleton import JOINT_NAMES
 
 PATH = {"subtype": "FILE_PATH", "options": {"PATH_SUPPORTS_BLEND_RELATIVE"}}
-# A .blend stores an item's number, so add new items at the end of these lists.
+# A .blend stores an item's number, so add new items only at the end of a list.
 MESHES = (
     ("512", "Fine", "About 88,000 vertices"),
     ("256", "Medium", "About 22,000 vertices"),
@@ -23,6 +23,7 @@ MESHES = (
     ("body", "Body", "The body model's own topology, the same for every person"),
     ("body-subdivided", "Body, subdivided", "The body model's topology with four times the faces"),
 )
+FITTED_MESHES = (("fitted", "Automatic", "Fine, or medium for a draft"), *MESHES)
 QUALITIES = (
     ("default", "Default", "About a minute"),
     ("draft", "Draft", "A quick look, with less detail"),
@@ -46,7 +47,7 @@ class NSF_PG_bone_map(bpy.types.PropertyGroup):
 class NSF_PG_settings(bpy.types.PropertyGroup):
     recording: StringProperty(name="Recording", description="A recording, a folder of frames, or a frame in it", **PATH)
     preset: EnumProperty(name="Quality", items=QUALITIES)
-    mesh: EnumProperty(name="Mesh", items=MESHES)
+    mesh: EnumProperty(name="Mesh", items=FITTED_MESHES)
     use_range: BoolProperty(name="Frames", description="Fit only some frames, counted from 0")
     first: IntProperty(name="First", min=0)
     last: IntProperty(name="Last", min=0, default=179)

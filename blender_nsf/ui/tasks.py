@@ -45,11 +45,23 @@ def full_path(text: str) -> Path:
     return Path(bpy.path.abspath(text.strip().strip('"'))).expanduser()
 
 
-def redraw() -> None:
-    for window in bpy.context.window_manager.windows:
-        for area in window.screen.areas:
-            if area.type in ("VIEW_3D", "PREFERENCES"):
-                area.tag_redraw()
+def _areas(*kinds: str) -> list[bpy.types.Area]:
+    return [area for each in bpy.context.window_manager.windows for area in each.screen.areas if area.type in kinds]
+
+
+def _redraw(scene_too: bool) -> None:
+    """Drawing a heavy scene over and over would slow the job down."""
+    for area in _areas("VIEW_3D", "PREFERENCES"):
+        for region in area.regions:
+            if scene_too or region.type == "UI" or area.type == "PREFERENCES":
+                region.tag_redraw()
+
+
+def show_textures() -> None:
+    """Solid shading leaves textures out by default. This mode still shows the colours of other materials."""
+    for area in _areas("VIEW_3D"):
+        if area.spaces.active.shading.color_type == "MATERIAL":
+            area.spaces.active.shading.color_type = "TEXTURE"
 
 
 class Quick(bpy.types.Operator):
@@ -92,7 +104,7 @@ class Long(Quick):
             self.report({"ERROR"}, f'"{current.label}" is still running. Wait for it, or cancel it.')
             return {"CANCELLED"}
         self._task = current = Task(self.bl_label, self.steps())
-        self._timer = context.window_manager.event_timer_add(0.1, window=context.window)
+        self._timer = context.window_manager.event_timer_add(0.2, window=context.window)
         context.window_manager.modal_handler_add(self)
         return {"RUNNING_MODAL"}
 
@@ -106,7 +118,7 @@ class Long(Quick):
         finally:
             if result != {"PASS_THROUGH"}:
                 self.cancel(context)
-            redraw()
+                _redraw(scene_too=True)
         return result
 
     def cancel(self, context: bpy.types.Context) -> None:
@@ -117,7 +129,7 @@ class Long(Quick):
     def _advance(self) -> str | None:
         task = self._task
         if task.job and not task.job.wait(0):
-            task.overlay.show(task.job.surface)
+            _redraw(scene_too=task.overlay.show(task.job.surface))
         elif not _user_is_busy():
             try:
                 task.job = next(task.steps)

@@ -15,7 +15,7 @@ from ..installed import preferences, session
 from ..scene import deformation
 from ..scene.objects import leave_edit_modes
 from ..scene.scans import scan_frames
-from .tasks import Long, Quick, full_path
+from .tasks import Long, Quick, full_path, show_textures
 
 
 def _video_request() -> ReconstructVideo:
@@ -40,6 +40,7 @@ class NSF_OT_reconstruct_video(Long):
     def steps(self) -> Steps[str]:
         request = _video_request()
         result = yield from session.apart(request)
+        show_textures()
         return f"Reconstructed {deformation.add_deformation(full_path(request.source).stem, result).name}"
 
 

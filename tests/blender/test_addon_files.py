@@ -51,6 +51,14 @@ def test_a_file_saved_live_plays_anywhere_and_reopens_live(moving, truth, fitted
     assert gap(vertices(reopened.body, 8), truth[7]) < 0.1
 
 
+def test_a_reopened_avatar_keeps_its_own_mesh_where_meshing_gives_another(moving, truth, backend_python, addon):
+    otherwise = "import nsf.avatar as a, nsf.cli; m = a.remesh; a.remesh = lambda *x: m(*x[:2], 'body'); nsf.cli.main()"
+    elsewhere = addon("session").Session(lambda: [backend_python, "-c", otherwise])
+    addon("avatars").bake(elsewhere, moving)
+    elsewhere.close()
+    assert gap(vertices(moving.body, 8), truth[7]) < 0.1
+
+
 def test_with_no_backend_a_file_plays_as_saved(moving, truth, session, addon, backend_python, tmp_path):
     bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "shot.blend"))
     addon("installed").preferences().python = ""

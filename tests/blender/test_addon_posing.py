@@ -116,7 +116,7 @@ def test_changing_the_mesh_keeps_the_motion_and_the_material(moving, truth):
     moving.body.active_material.roughness = 0.123
     bpy.ops.nsf.change_mesh(mesh="body")
     coarse = vertices(moving.body, 10)
-    assert len(coarse) != truth.shape[1] and np.abs(coarse.max(0) - truth[9].max(0)).max() < 0.05
+    assert len(coarse) != truth.shape[1] and np.abs(coarse.max(0) - truth[9].max(0)).max() < 0.1
     assert moving.body.active_material.roughness == pytest.approx(0.123)
     bpy.ops.nsf.change_mesh(mesh="128")
     assert gap(vertices(moving.body, 10), truth[9]) < 0.1

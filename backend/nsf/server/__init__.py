@@ -6,6 +6,7 @@ import sys
 import time
 import traceback
 from contextlib import suppress
+from importlib import import_module
 from typing import IO
 
 from nsf.errors import Cancelled, NsfError, explain
@@ -27,6 +28,8 @@ def serve_standard_streams() -> None:
 
 
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
+    with suppress(Exception):  # Ready before the first request, whose reply says why if this fails.
+        import_module("nsf.server.answers")
     while True:
         try:
             request = receive(requests)
@@ -38,7 +41,7 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
 
 def _reply(request: Message, progress: Progress) -> Message:
     try:
-        from nsf.server.answers import answer  # Here, so that a broken torch is a reply and not a dead pipe.
+        from nsf.server.answers import answer
 
         return answer(request, progress)
     except Exception as error:

@@ -1,8 +1,5 @@
 """The reply to each request: a call into the library, with the conversions on either side."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import singledispatch
 from pathlib import Path
 
@@ -19,11 +16,11 @@ from nsf.motion.kinematics import axis_angles
 from nsf.motion.loading import load_motion, save_motion
 from nsf.motion.retarget import SkeletonAnimation, retarget
 from nsf.progress import Progress
-from nsf.protocol import Array, AvatarFile, Character, Clip, Deformation, Message, RigName, Text
+from nsf.protocol import Array, AvatarFile, Character, Clip, Deformation, Message, Text
 from nsf.server.conversions import to_clip, y_up, y_up_rotations
-from nsf.server.rigs import OpenedRig
+from nsf.server.rigs import LiveRig, make_character, reopen, scratch_file
 
-_rigs: dict[RigName, OpenedRig] = {}
+_rigs: dict[str, LiveRig] = {}
 
 
 @singledispatch
@@ -62,29 +59,23 @@ def _fit(request: protocol.Fit, progress: Progress) -> AvatarFile:
         body=Path(request.body) if request.body else None,
         progress=progress,
     )
-    with _scratch_file() as path:
+    with scratch_file() as path:
         avatar.save(path)
         return AvatarFile(path.read_bytes())
 
 
 @answer.register
-def _open_rig(request: protocol.OpenRig, progress: Progress) -> Text:
-    from nsf.avatar import Avatar
-
+def _make_rig(request: protocol.MakeRig, progress: Progress) -> Character:
     progress.part(0, 1, "Making the mesh")(0.5)
-    with _scratch_file() as path:
-        path.write_bytes(request.data)
-        try:
-            avatar = Avatar.load(path)
-        except NsfError as error:
-            raise NsfError(str(error).replace(str(path), request.source)) from error
-        _rigs[request.rig] = OpenedRig(avatar.rig(request.rig.mesh or None), avatar.performance, avatar.report.lines())
-    return Text([])
+    rig, character = make_character(request.data, request.mesh, request.source)
+    _rigs[character.rig] = LiveRig(rig)
+    return character
 
 
 @answer.register
-def _describe_rig(request: protocol.DescribeRig, progress: Progress) -> Character:
-    return _rigs[request.rig].character()
+def _open_rig(request: protocol.OpenRig, progress: Progress) -> Text:
+    _rigs[request.rig] = LiveRig(reopen(request.data, request.mesh, request.source, request.layout))
+    return Text([])
 
 
 @answer.register
@@ -148,9 +139,3 @@ def _simulate(request: protocol.Simulate, progress: Progress) -> Text:
 
 def _open(recording: protocol.Recording) -> Capture:
     return open_capture(**vars(recording))
-
-
-@contextmanager
-def _scratch_file() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        yield Path(folder, "avatar.nsf")

@@ -1,42 +1,87 @@
 """An avatar on one mesh, as Blender asks about it."""
 
-from dataclasses import dataclass
-from functools import cached_property
+import hashlib
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors.torch import load, save
 from torch import Tensor
 
-from nsf.motion.clip import Motion
+from nsf.avatar import Avatar
+from nsf.body.model import Body
+from nsf.body.skeleton import JOINTS
+from nsf.errors import NsfError
 from nsf.protocol import Character
 from nsf.rig import Rig
 from nsf.server.conversions import to_clip, to_surface, y_up_rotations, z_up
 
 
-@dataclass(frozen=True)
-class OpenedRig:
+class LiveRig:
     """It stays on the CPU: a frame is one matrix product, and the card's memory is left to the renderer."""
 
-    rig: Rig
-    performance: Motion
-    report: list[str]
-
-    def character(self) -> Character:
-        rig = self.rig
-        arrays = (each if each is None else each.numpy() for each in (rig.uv, rig.texture))
-        weights, bones = rig.weights.topk(4)
-        surface = to_surface(rig.vertices.numpy(), rig.faces.numpy(), *arrays)
-        performance = to_clip(self.performance)
-        return Character(surface, z_up(rig.joints.numpy()), bones.numpy(), weights.numpy(), performance, self.report)
-
-    @cached_property
-    def keys(self) -> np.ndarray:
-        return z_up(self.rig.keys.numpy())
+    def __init__(self, rig: Rig) -> None:
+        self.keys, self._encoder = z_up(rig.keys.numpy()), rig.encoder
 
     @torch.no_grad()
     def key_weights(self, rotations: np.ndarray) -> Tensor:
         """(T, K) for the pipe's `rotations` (T, 24, 3, 3)."""
-        return self.rig.encoder(torch.from_numpy(y_up_rotations(rotations)))
+        return self._encoder(torch.from_numpy(y_up_rotations(rotations)))
 
     def offsets(self, rotations: np.ndarray) -> np.ndarray:
         return (self.key_weights(rotations[None]) @ torch.from_numpy(self.keys).flatten(1)).view(-1, 3).numpy()
+
+
+def make_character(data: bytes, mesh: str, source: str) -> tuple[Rig, Character]:
+    """Marching cubes can differ by a vertex between processors, so a mesh that it makes here goes along as a layout."""
+    avatar = _avatar(data, source)
+    kind = mesh or avatar.mesh
+    rig = avatar.rig(kind)
+    weights, bones = (part.contiguous() for part in rig.weights.topk(4))
+    layout = None
+    if kind.isdigit() and kind != str(avatar.resolution):
+        parts = {"vertices": rig.vertices, "faces": rig.faces.int(), "bones": bones.byte(), "weights": weights}
+        layout = save({name: part.contiguous() for name, part in parts.items()})
+    surface = to_surface(
+        *(None if part is None else part.numpy() for part in (rig.vertices, rig.faces, rig.uv, rig.texture))
+    )
+    return rig, Character(
+        hashlib.sha256(data + kind.encode() + (layout or b"")).hexdigest()[:32],
+        layout,
+        surface,
+        z_up(rig.joints.numpy()),
+        bones.numpy(),
+        weights.numpy(),
+        to_clip(avatar.performance),
+        avatar.report.lines(),
+    )
+
+
+def reopen(data: bytes, mesh: str, source: str, layout: bytes | None) -> Rig:
+    """Without the texture, which Blender has already."""
+    avatar = replace(_avatar(data, source), uv=None, texture=None)
+    if layout is None:
+        return avatar.rig(mesh or None)
+    parts = load(layout)
+    weights = torch.zeros(len(parts["bones"]), JOINTS).scatter_(1, parts["bones"].long(), parts["weights"])
+    surface = Body.of_one_shape(parts["vertices"], parts["faces"].long(), weights, avatar.surface.joints)
+    return replace(avatar, surface=surface).rig(str(avatar.resolution))
+
+
+@contextmanager
+def scratch_file() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        yield Path(folder, "avatar.nsf")
+
+
+def _avatar(data: bytes, source: str) -> Avatar:
+    with scratch_file() as path:
+        path.write_bytes(data)
+        try:
+            return Avatar.load(path)
+        except NsfError as error:
+            raise NsfError(str(error).replace(str(path), source)) from error

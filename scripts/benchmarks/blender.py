@@ -1,0 +1,103 @@
+"""Live playback, loading a motion, baking and saving, with the built zip installed in the bpy package.
+
+`python scripts/benchmarks/blender.py me.nsf` times an avatar that is already fitted.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+FRAMES = 2000
+
+
+def run(cases: Path) -> None:
+    from nsf.fit import fit_avatar
+
+    with tempfile.TemporaryDirectory() as folder:
+        fit_avatar(min(cases.glob("*/fit"))).save(Path(folder, "avatar.nsf"))
+        result = subprocess.run(
+            [sys.executable, __file__, Path(folder, "avatar.nsf")], check=True, stdout=subprocess.PIPE, text=True
+        )
+    print(*(line for line in result.stdout.splitlines() if line.startswith("|")), sep="\n")
+
+
+def measure(avatar: Path, folder: Path) -> None:
+    os.environ["BLENDER_USER_RESOURCES"] = str(folder)
+    import bpy
+
+    subprocess.run(
+        [sys.executable, Path(__file__).parents[1] / "build_extension.py", "-o", folder / "a.zip"], check=True
+    )
+    bpy.ops.extensions.package_install_files(
+        filepath=str(folder / "a.zip"), repo="user_default", enable_on_install=True
+    )
+    preferences = bpy.context.preferences.addons["bl_ext.user_default.blender_nsf"].preferences
+    preferences.python = os.environ.get("NSF_TEST_PYTHON", sys.executable)
+    random, times = np.random.default_rng(0), np.arange(FRAMES)[:, None] / 30
+    poses = random.uniform(-0.35, 0.35, 72) * np.sin(times * random.uniform(1, 4, 72))
+    np.savez(folder / "motion.npz", poses=poses, trans=np.array([0, 0.95, 0]) + times * (0, 0, 1), mocap_framerate=30)
+    columns = [_column(bpy, avatar, mesh, folder) for mesh in ("512", "body-subdivided")]
+    print(f"| Blender {bpy.app.version_string} | Fine mesh | Subdivided body |\n|---|---|---|")
+    for name in columns[0]:
+        print(f"| {name} | {' | '.join(column[name] for column in columns)} |")
+
+
+def _column(bpy: Any, avatar: Path, mesh: str, folder: Path) -> dict[str, str]:
+    bpy.ops.wm.read_homefile(use_empty=True)
+    bpy.ops.nsf.import_avatar(filepath=str(avatar), mesh=mesh)
+    scene, armature = bpy.context.scene, bpy.context.object
+    body = armature.children[0]
+
+    def playback() -> str:
+        return f"{1000 * np.median([_seconds(scene.frame_set, frame) for frame in range(100, 200)]):.1f} ms"
+
+    def vertices(frame: int) -> np.ndarray:
+        scene.frame_set(frame)
+        points = np.empty((len(body.data.vertices), 3), np.float32)
+        body.evaluated_get(bpy.context.evaluated_depsgraph_get()).data.vertices.foreach_get("co", points.ravel())
+        return points
+
+    def save() -> str:
+        seconds = _seconds(bpy.ops.wm.save_as_mainfile, filepath=str(folder / "a.blend"), compress=False)
+        return f"{seconds:.2f} s, {(folder / 'a.blend').stat().st_size / 1e6:.0f} MB"
+
+    row = {"Vertices": f"{len(body.data.vertices):,}", f"Save live, {scene.frame_end} frames": save()}
+    load = _seconds(bpy.ops.nsf.load_motion, filepath=str(folder / "motion.npz"), resample=False)
+    row[f"Load {FRAMES:,} frames"] = f"{load:.2f} s"
+    row["Live playback, a frame"] = playback()
+    constraint = armature.pose.bones["left_elbow"].constraints.new("LIMIT_ROTATION")
+    constraint.use_limit_x, constraint.owner_space = True, "LOCAL"
+    row["Live playback with a constraint"] = playback()
+    row[f"Save live, {FRAMES:,} frames"] = save()
+    live = np.array([vertices(frame) for frame in range(1, FRAMES, 97)])
+    row[f"Bake {FRAMES:,} frames"] = f"{_seconds(bpy.ops.nsf.bake):.2f} s"
+    baked = np.array([vertices(frame) for frame in range(1, FRAMES, 97)])
+    row["Baked against live, worst vertex"] = f"{1000 * np.linalg.norm(baked - live, axis=2).max():.4f} mm"
+    row["Baked playback"] = playback()
+    body.shape_key_clear()
+    row["Baseline: the armature alone, no clothes' motion"] = playback()
+    armature.animation_data_clear()
+    bones = armature.pose.bones
+    keying = sum(
+        _seconds(bone.keyframe_insert, "rotation_quaternion", frame=n) for n in range(FRAMES) for bone in bones
+    )
+    row[f"Baseline: {FRAMES:,} frames by keyframe_insert"] = f"{keying:.1f} s"
+    return row
+
+
+def _seconds(function: Callable[..., object], *arguments: object, **options: object) -> float:
+    start = time.perf_counter()
+    function(*arguments, **options)
+    return time.perf_counter() - start
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        measure(Path(sys.argv[1]).resolve(), Path(scratch))
