@@ -63,6 +63,7 @@ def assert_refused(path, cause, **options):
         ("depth/000000.png", write.encode(np.ones((192, 256), "u1"), ".png"), "8-bit"),
         ("depth/000000.png", write.encode(np.ones((96, 128), "u2"), ".png"), "128x96, but other frames"),
         ("depth/000001.png", write.encode(np.ones((8, 5000), "u2"), ".png"), "5000x8 pixels"),
+        ("depth/000000.png", write.encode(np.ones((192, 256), "u2"), ".tif")[:300], "ends early"),
         ("color/000000.jpg", b"text", "000000.jpg.*not an image"),
         ("intrinsics.json", b"", "intrinsics.json: cannot be read"),
         ("intrinsics.json", b'{"width": 256', "intrinsics.json: cannot be read"),

@@ -93,6 +93,10 @@ def test_a_person_cut_off_by_the_frame():
     assert_finds(seen(shoot(figure(turn), stand=Stand(1.2, 1.3, 0)) for turn in TURNS))
 
 
+def test_a_person_far_away():
+    assert_finds([shoot(figure(turn), stand=Stand(4.6)) for turn in TURNS], kept=0.95)
+
+
 def test_a_dark_belt_does_not_lose_the_legs():
     shots = [shoot(figure(turn)) for turn in TURNS]
     belts = [shot.person & (np.abs(shot.height - 0.95) < 0.05) for shot in shots]
@@ -109,9 +113,10 @@ def test_a_range_of_frames_keeps_the_captures_indices():
 
 
 @pytest.mark.parametrize("room", [ROOM, []], ids=["furniture", "nothing"])
-def test_nobody_in_view(room):
+@pytest.mark.parametrize("count", [1, 5])
+def test_nobody_in_view(room, count):
     with pytest.raises(NsfError, match="nobody is in view"):
-        find_person(capture_of(seen([shoot([], room=room)] * 5)))
+        find_person(capture_of(seen([shoot([], room=room)] * count)))
 
 
 @pytest.mark.parametrize("room", [ROOM, []], ids=["room", "cut out"])

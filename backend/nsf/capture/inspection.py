@@ -87,7 +87,8 @@ def _describe_floor(views: list[View]) -> str:
     if not len(floors):
         return "not seen, so up is the top of the images"
     _, _, ahead, height = np.median(floors, axis=0)
-    tilt = f"looking {abs(np.degrees(np.arcsin(ahead))):.0f} degrees {'down' if ahead < 0 else 'up'}"
+    degrees = round(np.degrees(np.arcsin(ahead)))
+    tilt = f"looking {abs(degrees)} degrees {'down' if degrees < 0 else 'up'}" if degrees else "looking straight ahead"
     return f"{height:.2f} m below a {'moving' if np.ptp(floors, axis=0).any() else 'fixed'} camera, {tilt}"
 
 

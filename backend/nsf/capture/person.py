@@ -81,8 +81,10 @@ def _survey(capture: Capture, indices: Sequence[int]) -> tuple[Scene, list[int]]
 def _check_scale(capture: Capture, frames: list[Frame], found: Sighting | None) -> None:
     """Refuses a depth scale at which nobody, a limb or the whole room passes for the person, if another is right."""
     height, distance = (found.figure.height, found.figure.centre[2]) if found else (0.0, 0.0)
-    if ADULT[0] < height < ADULT[1] or (height < ADULT[0] and 0.8 < distance < 4.0):
+    if height < ADULT[1] and 0.8 < distance < 4.0:
         return
+    # A figure of the right height, only far away, is doubted only if it turns out to be a leg of a larger one.
+    part = found.mask if found and ADULT[0] < height < ADULT[1] else None
     tried = [frames[found.sample]] if found else [frames[index] for index in spread(range(len(frames)), 3)]
     plausible = []
     for factor in SCALE_MISTAKES:
@@ -90,9 +92,10 @@ def _check_scale(capture: Capture, frames: list[Frame], found: Sighting | None) 
             continue
         scaled = [replace(frame, depth=frame.depth * np.float32(factor)) for frame in tried]
         for sighting in find_sightings(scaled, capture.camera)[0][:1]:
-            height = sighting.figure.height
-            if ADULT[0] < height < ADULT[1]:
-                plausible.append((sighting.mask.sum() * np.exp(-(((height - 1.7) / 0.3) ** 2)), height, factor))
+            height, mask = sighting.figure.height, sighting.mask
+            holds_part = part is None or (mask[part].mean() > 0.5 and mask.sum() > 1.5 * part.sum())
+            if holds_part and ADULT[0] < height < ADULT[1]:
+                plausible.append((mask.sum() * np.exp(-(((height - 1.7) / 0.3) ** 2)), height, factor))
     if plausible:
         _, height, factor = max(plausible)
         raise NsfError(

@@ -70,9 +70,10 @@ def _open_folder(folder: Path, hints: Hints) -> Capture:
         return open_record3d(folder, hints)
     # One of a capture's own folders was chosen, and the intrinsics and the rest are beside it.
     parent = folder.absolute().parent
-    if role_of(name) and (layout := find_layout(parent)):
+    is_part = role_of(name) and not any(role_of(path.name) and path.is_dir() for path in entries)
+    if is_part and not find_intrinsics(folder) and (layout := find_layout(parent)):
         parts = (layout.depth, layout.color, layout.mask, layout.confidence)
-        if any(part and part[0].parent == folder.absolute() for part in parts) and not find_intrinsics(folder):
+        if any(part and part[0].parent == folder.absolute() for part in parts):
             return open_folder(parent, layout, hints)
     clouds = [path for path in entries if path.suffix.lower() in CLOUD_SUFFIXES]
     layout = find_layout(folder)

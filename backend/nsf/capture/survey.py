@@ -92,9 +92,7 @@ def find_sightings(frames: Sequence[Frame], camera: Camera) -> tuple[list[Sighti
     for sample, (frame, floor) in enumerate(zip(frames, floors, strict=True)):
         depth = np.ascontiguousarray(foreground(frame)[::step, ::step])
         pieces = cut(depth, thinned(camera, step), floor, None, Sensor(sigma))
-        found = _candidates(
-            sample, pieces, floor is not None, moved[sample] if fixed and len(frames) > 2 else None, sigma
-        )
+        found = _candidates(sample, pieces, floor is not None, moved[sample] if fixed else None, sigma)
         if found:
             best = max(found, key=lambda each: each.score)
             mask = best.mask.repeat(step, 0).repeat(step, 1)[: camera.height, : camera.width]

@@ -21,6 +21,8 @@ LONGEST_COLOR_SIDE = 8192
 MOST_POINTS = 10_000_000  # In one cloud.
 LARGEST_TEXT = 2**25  # Bytes of intrinsics, metadata or frame lists.
 
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # The limits above are stricter.
+
 
 @dataclass(frozen=True)
 class Hints:
@@ -90,11 +92,10 @@ def in_order(paths: Iterable[Path]) -> list[Path]:
 
 def open_image(file: Path | IO[bytes], name: Path | str, longest: int) -> Image.Image:
     """An image whose size is within the limit. Nothing is decoded yet."""
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            image = Image.open(file, formats=["PNG", "JPEG", "TIFF", "PPM", "BMP", "WEBP"])
-        except Image.UnidentifiedImageError:
-            raise ValueError("it is empty or not an image") from None
+    try:
+        image = Image.open(file, formats=["PNG", "JPEG", "TIFF", "PPM", "BMP", "WEBP"])
+    except Image.UnidentifiedImageError:
+        raise ValueError("it is empty or not an image") from None
     try:
         check_size(name, *image.size, longest)
     except NsfError:

@@ -1,5 +1,6 @@
 """One depth image from a file, in the units in which it is stored."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ from nsf.capture.formats.common import LONGEST_DEPTH_SIDE, check_size, open_imag
 from nsf.errors import NsfError
 
 DEPTH_SUFFIXES = (".png", ".tif", ".tiff", ".exr", ".npy", ".pgm")
+
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # Its faults reach the user as one NsfError.
 
 
 def read_depth(path: Path) -> np.ndarray:
@@ -43,6 +46,8 @@ def _read_npy(path: Path) -> np.ndarray:
 
 def _read_tiff(path: Path) -> np.ndarray:
     with tifffile.TiffFile(path) as file:
+        if not file.pages:
+            raise ValueError("it ends early")
         page = file.pages.first
         check_size(path, page.imagewidth, page.imagelength)
         # Pillow has LZW, which tifffile lacks, but no doubles and no colour of more than 8 bits.
@@ -55,5 +60,7 @@ def _read_exr(path: Path) -> np.ndarray:
         low, high = file.header()["dataWindow"]
         check_size(path, *(high - low + 1))
     with exr.File(str(path), separate_channels=True) as file:
+        if not file.parts:
+            raise ValueError("it ends early")
         channels = {name.rpartition(".")[2].upper(): channel.pixels for name, channel in file.channels().items()}
         return channels[next((name for name in ("Z", "DEPTH", "R", "Y", "V") if name in channels), min(channels))]

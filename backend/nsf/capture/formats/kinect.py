@@ -23,7 +23,9 @@ def open_kinect(path: Path, hints: Hints) -> Capture:
         titles = [_title(stream) for stream in container.streams.video]
         attached = [stream.data for stream in container.streams.attachments if stream.name.endswith(".json")]
     if "DEPTH" not in titles:
-        raise NsfError(f"{path}: has no DEPTH track. Record with depth on, or use `nsf nrsfm` for an ordinary video.")
+        raise NsfError(
+            f"{path}: has no 16-bit depth track. Record with depth on, or use `nsf nrsfm` for an ordinary video."
+        )
     if not attached and not hints.intrinsics:
         raise NsfError(f"{path}: has no calibration.json inside it. Record it with k4arecorder, or give --intrinsics.")
     depths = Track(path, "matroska", titles.index("DEPTH"))
@@ -55,9 +57,10 @@ def open_kinect(path: Path, hints: Hints) -> Capture:
 
 
 def _title(stream: Any) -> str:
-    """Tracks are named, unless the file went through a tool that dropped the names."""
-    unnamed = "DEPTH" if stream.codec_context and str(stream.pix_fmt).startswith("gray16") else "COLOR"
-    return stream.metadata.get("title", unnamed).upper()
+    """Tracks are named, unless the file went through a tool that dropped the names. Only 16-bit grey is depth."""
+    if stream.codec_context and str(stream.pix_fmt).startswith("gray16"):
+        return stream.metadata.get("title", "DEPTH").upper()
+    return "COLOR"
 
 
 def _lens(camera: dict[str, Any], size: tuple[int, int], width: float, height: float, top: float) -> Lens:
