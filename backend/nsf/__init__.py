@@ -7,9 +7,19 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Avatar": "nsf.avatar",
+    "Cancelled": "nsf.errors",
+    "Frames": "nsf.frames",
+    "Motion": "nsf.motion.clip",
     "NsfError": "nsf.errors",
     "Progress": "nsf.progress",
     "Rig": "nsf.rig",
+    "animate": "nsf.motion.animation",
+    "export_avatar": "nsf.export.avatars",
+    "fit_avatar": "nsf.fit",
+    "load_motion": "nsf.motion.loading",
+    "open_capture": "nsf.capture.reading",
+    "reconstruct_capture": "nsf.reconstruct",
+    "save_motion": "nsf.motion.loading",
 }
 __all__ = list(_HOMES)
 

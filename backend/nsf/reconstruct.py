@@ -22,18 +22,17 @@ from nsf.rig import Rig
 from nsf.tracking.align import state_bones
 from nsf.tracking.deform import deform
 from nsf.tracking.detail import with_detail
-from nsf.tracking.discs import lay_discs
+from nsf.tracking.discs import DISCS, FINE_DISCS, lay_discs
 from nsf.tracking.evidence import Evidence, fingerprint, gather_evidence
 from nsf.tracking.search import find_jumps
-from nsf.tracking.track import find_poses, polish, retrack
+from nsf.tracking.track import Track, find_poses, loosened, polish, retrack
 from nsf.tracking.world import at_frames
 
-FINE_DISCS = 4000  # About 2 cm apart.
 FRAMES_AT_ONCE = 200
 
 
 @torch.no_grad()
-def reconstruct(
+def reconstruct_capture(
     avatar: Avatar,
     capture: Capture | str | Path,
     *,
@@ -49,15 +48,16 @@ def reconstruct(
     rig, device = avatar.rig(mesh), avatar.surface.vertices.device
     views = find_person(capture, progress.part(0, 0.1, "Finding the person"))
     evidence = gather_evidence(views, capture.camera, device, progress.part(0.1, 0.15, "Reading depth"))
-    states = avatar.fitted.states
-    if fingerprint(views) != avatar.fitted.fingerprint:
-        states = _track(avatar, evidence, progress.part(0.15, 0.6, "Tracking"))
+    if fingerprint(views) == avatar.fitted.fingerprint:
+        track = Track(avatar.fitted.states, find_jumps(evidence), torch.arange(len(views), device=device))
+    else:
+        track = _track(avatar, evidence, progress.part(0.15, 0.6, "Tracking"))
 
     vertices = np.empty((len(capture), len(rig.vertices), 3), np.float32)
-    every = at_frames(states, evidence.numbers, range(len(capture)))
+    every = at_frames(track.states, evidence.numbers, range(len(capture)))
     refined = set() if pose_only else set(evidence.numbers)
-    surfaces = refined_surfaces(avatar.field, rig, evidence, views, torch.arange(len(views), device=device), states)
-    turn = torch.from_numpy(capture.to_recorded).to(states)
+    surfaces = refined_surfaces(avatar.field, rig, evidence, views, track, torch.arange(len(views), device=device))
+    turn = torch.from_numpy(capture.to_recorded).to(every)
     for number in progress.part(0.6, 1, "Posing").over(range(len(capture))):
         posed = next(surfaces) if number in refined else rig.posed(every[None, number, 1:], every[None, number, 0])[0]
         vertices[number] = (posed @ turn.T).cpu().numpy()
@@ -66,29 +66,28 @@ def reconstruct(
     )
 
 
-def _track(avatar: Avatar, evidence: Evidence, progress: Progress) -> Tensor:
+def _track(avatar: Avatar, evidence: Evidence, progress: Progress) -> Track:
     proxy, fine = (
-        field_proxy(avatar.field, avatar.surface, lay_discs(avatar.surface, count)) for count in (2000, FINE_DISCS)
+        field_proxy(avatar.field, avatar.surface, lay_discs(avatar.surface, count)) for count in (DISCS, FINE_DISCS)
     )
     track = find_poses(proxy, evidence, progress.part(0, 0.4))
-    track = retrack(proxy, evidence, track, 0.012, True, progress.part(0.4, 0.65))
-    track = retrack(proxy, evidence, track, 0.01, False, progress.part(0.65, 0.9))
-    return polish(fine, evidence, track, 0.007, 5).states
+    for backwards, part in ((True, progress.part(0.4, 0.65)), (False, progress.part(0.65, 0.9))):
+        track = retrack(loosened(proxy, evidence, track), evidence, track, 0.008, backwards, part)
+    return polish(loosened(fine, evidence, track), evidence, track, 0.003, 5)
 
 
 def refined_surfaces(
-    field: SurfaceField, rig: Rig, evidence: Evidence, views: Sequence[View], frames: Tensor, states: Tensor
+    field: SurfaceField, rig: Rig, evidence: Evidence, views: Sequence[View], track: Track, frames: Tensor
 ) -> Iterator[Tensor]:
-    """The rig's vertices in each of `frames`, whose poses are `states`, brought onto that frame's depth."""
+    """The rig's vertices in each of `frames`, brought onto that frame's depth."""
     mesh = Body.of_one_shape(rig.vertices, rig.faces, rig.weights, rig.joints)
-    discs, mean = lay_discs(mesh, FINE_DISCS), neighbour_mean(rig.faces, len(rig.vertices))
-    proxy, jumps = field_proxy(field, mesh, discs), find_jumps(evidence)
-    for some, their_states in zip(frames.split(FRAMES_AT_ONCE), states.split(FRAMES_AT_ONCE), strict=True):
-        offsets = deform(
-            proxy, discs, evidence, some, their_states, (some.diff() == 1) & ~jumps[some[1:]], [0.02, 0.01, 0.007]
-        )
+    proxy = loosened(field_proxy(field, mesh, lay_discs(mesh, FINE_DISCS)), evidence, track)
+    mean = neighbour_mean(rig.faces, len(rig.vertices))
+    for some in frames.split(FRAMES_AT_ONCE):
+        states, tied = track.states[some], (some.diff() == 1) & ~track.jumps[some[1:]]
+        offsets = deform(proxy, evidence, some, states, tied, [0.02, 0.01, 0.007])
         for frame, state, bones, offset in zip(
-            some.tolist(), their_states, state_bones(their_states, rig.joints), offsets, strict=True
+            some.tolist(), states, state_bones(states, rig.joints), offsets, strict=True
         ):
-            rest = rig.shaped(state[None, 1:])[0] + discs.to_vertices(offset.T.contiguous())
+            rest = rig.shaped(state[None, 1:])[0] + proxy.discs.to_vertices(offset.T.contiguous())
             yield with_detail(skin(rest, rig.weights, bones), rig.faces, mean, views[frame], evidence.noise)

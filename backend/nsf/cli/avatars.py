@@ -20,6 +20,9 @@ def add_commands(commands: Commands) -> None:
     fitting.add_argument(
         "--body", type=Path, metavar="SMPL_FILE", help="a licensed model, in place of the built-in body"
     )
+    fitting.add_argument(
+        "--poses", type=Path, metavar="FILE", help="SMPL poses for the frames: a file, or a folder of files"
+    )
     posing.add_argument("--pose-only", action="store_true", help="let the depth decide the pose and nothing else")
 
 
@@ -39,6 +42,7 @@ def fit(options: argparse.Namespace) -> None:
             preset=options.preset,
             device=options.device,
             mesh=options.mesh,
+            poses=options.poses,
             body=options.body,
             progress=progress,
         )
@@ -53,12 +57,12 @@ def reconstruct(options: argparse.Namespace) -> None:
     from nsf.avatar import Avatar
     from nsf.device import choose_device
     from nsf.files import check_writable
-    from nsf.reconstruct import reconstruct
+    from nsf.reconstruct import reconstruct_capture
 
     check_writable(options.output)
     avatar = Avatar.load(options.avatar, choose_device(options.device))
     capture = open_from_options(options, options.capture)
     with progress_bar() as progress:
-        frames = reconstruct(avatar, capture, pose_only=options.pose_only, mesh=options.mesh, progress=progress)
+        frames = reconstruct_capture(avatar, capture, pose_only=options.pose_only, mesh=options.mesh, progress=progress)
     frames.save(options.output)
     print(f"Saved {len(frames.vertices)} frames of {frames.vertices.shape[1]:,} vertices in {options.output}")

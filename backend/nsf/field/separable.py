@@ -59,6 +59,9 @@ class SeparableDecoder(nn.Module):
         super().__init__()
         self.encoder = PoseEncoder()
         self.basis = nn.Sequential(nn.Linear(FEATURES + 3, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, 3 * len(KEY_JOINTS)))
+        with torch.no_grad():  # The field starts out almost still.
+            for part in self.basis[-1].parameters():
+                part *= 0.05
         reaches = _neighbours()
         reaches[:, JOINT["left_wrist"] :] = False  # Hands keep their shape.
         self.register_buffer("reaches", reaches.float(), persistent=False)

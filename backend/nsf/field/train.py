@@ -11,11 +11,12 @@ from nsf.geometry.mesh import neighbour_mean
 from nsf.geometry.rotations import to_matrix
 from nsf.progress import Progress
 from nsf.tracking.deform import Demands, demands
-from nsf.tracking.discs import Discs
+from nsf.tracking.discs import FINE_DISCS, Discs, lay_discs
 from nsf.tracking.evidence import Evidence
 from nsf.tracking.proxy import Proxy, make_proxy
+from nsf.tracking.track import Track, loosened, polish
 
-BATCH = 16
+FRAMES, BATCH, ROUNDS = 200, 16, 2
 KEY_SPREAD = 0.06  # Metres; with the slope, how much evidence a key needs before it moves the surface.
 KEY_SLOPE = 0.02
 
@@ -25,19 +26,49 @@ def field_proxy(field: SurfaceField, surface: Body, discs: Discs) -> Proxy:
     keys, encoder = field.bake(surface, discs.chosen)
     table = keys.mT.flatten(1)
     return replace(
-        make_proxy(surface, discs.chosen),
+        make_proxy(surface, discs),
         displace=lambda _, states: (encoder(to_matrix(states[:, 1:])) @ table).unflatten(1, (3, -1)),
     )
 
 
 def train_field(
-    field: SurfaceField, surface: Body, discs: Discs, evidence: Evidence, frames: Tensor, states: Tensor, scale: float,
-    steps: int, progress: Progress,
-) -> None:  # fmt: skip
-    """Train on `frames` in `states`, with the depth matched once to the field as it stands."""
+    field: SurfaceField, surface: Body, evidence: Evidence, track: Track, steps: int, progress: Progress
+) -> Track:
+    """Train the field, and in turn track against it. Parameters that need no gradient are left as they are."""
+    discs = lay_discs(surface, FINE_DISCS)
+    field.decoder.encoder.remember(to_matrix(track.states[track.good, 1:]))
+    proxy = loosened(field_proxy(field, surface, discs), evidence, track)
+    for index in range(ROUNDS):
+        frames = track.some(FRAMES)
+        _descend(
+            field,
+            surface,
+            proxy,
+            evidence,
+            frames,
+            track.states[frames],
+            steps,
+            progress.part(index / ROUNDS, (index + 1) / ROUNDS),
+        )
+        proxy = loosened(field_proxy(field, surface, discs), evidence, track)
+        track = polish(proxy, evidence, track, 0.003, 4)
+    return track
+
+
+def _descend(
+    field: SurfaceField,
+    surface: Body,
+    proxy: Proxy,
+    evidence: Evidence,
+    frames: Tensor,
+    states: Tensor,
+    steps: int,
+    progress: Progress,
+) -> None:
+    """Adam on `frames`, with the depth matched once to the field as it stands in `proxy`."""
+    discs = proxy.discs
     rotations, places = to_matrix(states[:, 1:]), field.locate(surface, discs.chosen)
-    proxy = field_proxy(field, surface, discs)
-    wanted = demands(proxy, evidence, frames, states, scale)
+    wanted = demands(proxy, evidence, frames, states, 0.004)
     assert proxy.displace
     gradient = wanted.gradient - wanted.times(proxy.displace(frames, states))
     roughness = discs.roughness(states.new_full((len(discs),), KEY_SLOPE**-2))

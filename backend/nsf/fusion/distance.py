@@ -57,6 +57,7 @@ class SignedDistance:
         distances, outwards = self.project(cloud.points)
         agreement = (outwards * cloud.normals).sum(1).add(0.2).clamp(0, 1)
         weights = cloud.weights * agreement / (1 + (distances / (0.006 + width)).square())
+        weights *= distances.abs() < 0.7 * REACH
         feet = level.stencil(cloud.points - distances[:, None] * outwards)
         scatter = weights * (1 + (distances / (DETAIL * width)).square().clamp(max=100) / looks)
         total, mass = (blur(feet.spread(part), passes) for part in (weights * distances, scatter))
@@ -69,17 +70,21 @@ def grid_for(vertices: Tensor, resolution: int) -> Grid:
     return Grid.around(vertices, CUBE / resolution, margin=REACH + 0.01, halvings=2)
 
 
-def distance_to_mesh(vertices: Tensor, faces: Tensor, grid: Grid, inside: Tensor | None = None) -> SignedDistance:
-    """Of a closed mesh, or of the solid `inside` (X, Y, Z), whose border is partly that mesh."""
+def distance_to_mesh(
+    vertices: Tensor, faces: Tensor, grid: Grid, inside: Tensor | None = None, ignored: Tensor | None = None
+) -> SignedDistance:
+    """Of a closed mesh, or of the solid `inside` (X, Y, Z), whose border is that mesh but for its `ignored` (V,) vertices."""
     inside = grid.inside(vertices, faces) if inside is None else inside
     rough = SignedDistance(
         grid, blur(rough_distance(inside, max(round(REACH / grid.spacing), 3)), 1).mul_(grid.spacing)
     )
-    while vertices[edges(faces)[0]].diff(dim=1).norm(dim=2).quantile(0.9) > 1.6 * grid.spacing:
+    vertices = torch.cat([vertices, vertices[:, :1] * 0 if ignored is None else ignored[:, None]], 1)
+    while vertices[:, :3][edges(faces)[0]].diff(dim=1).norm(dim=2).quantile(0.9) > 1.6 * grid.spacing:
         vertices, faces = subdivide(vertices, faces)
+    vertices, counted = vertices[:, :3], vertices[:, 3] == 0
     areas = vertex_areas(vertices, faces)
     exposed = rough(vertices).abs() < grid.spacing  # The others are buried where the mesh runs through itself.
-    cloud = Cloud(vertices, normalize(areas, dim=1, eps=1e-20), areas.norm(dim=1) * exposed)
+    cloud = Cloud(vertices, normalize(areas, dim=1, eps=1e-20), areas.norm(dim=1) * exposed * counted)
     for _ in range(2):
         rough = rough.corrected(cloud, 0.8 * grid.spacing, torch.inf)
     return rough

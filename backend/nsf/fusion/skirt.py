@@ -6,6 +6,7 @@ from torch import Tensor
 from nsf.body.model import Body
 from nsf.body.skeleton import JOINT
 from nsf.body.skinning import transform
+from nsf.geometry.grid import blur
 from nsf.tracking.align import state_bones
 from nsf.tracking.evidence import Evidence
 
@@ -50,6 +51,10 @@ def under_skirt(heights: Tensor, joints: Tensor, hem: float) -> Tensor:
     return (heights > hem) & (heights < joints[JOINT["left_hip"], 1])
 
 
-def bridged(inside: Tensor, rows: Tensor) -> Tensor:
-    """The solid `inside` (X, Y, Z), filled from side to side in `rows` (Y,)."""
-    return inside | (inside.cummax(0).values & inside.flip(0).cummax(0).values.flip(0) & rows[:, None])
+def bridged(inside: Tensor, rows: Tensor, spacing: float) -> Tensor:
+    """The solid `inside` (X, Y, Z) with a plain skirt in `rows` (Y,): filled from side to side, and rounded off."""
+    filled = inside.cummax(0).values & inside.flip(0).cummax(0).values.flip(0)
+    zone = rows.nonzero()[:, 0]
+    result = inside.clone()
+    result[:, zone] = blur(filled[:, zone].float(), round(2 * (0.025 / spacing) ** 2)) > 0.5
+    return result

@@ -45,6 +45,8 @@ class Rows:
     """(B, 3, R)"""
     errors: Tensor
     """(B, R) metres."""
+    scales: Tensor
+    """(B, R) metres of error that are to be expected."""
     weights: Tensor
     """(B, R) robust weights of the squared errors."""
     costs: Tensor
@@ -95,7 +97,7 @@ def from_disc(offsets: Tensor, normals: Tensor, radius: float) -> tuple[Tensor, 
 
 def disc_share(proxy: Proxy) -> float:
     """What one disc counts for. A camera sees two fifths of them."""
-    return MEASUREMENTS / (0.4 * len(proxy.chosen))
+    return MEASUREMENTS / (0.4 * len(proxy.discs))
 
 
 def measure(proxy: Proxy, evidence: Evidence, frames: Tensor, states: Tensor, focus: Focus) -> Rows:
@@ -120,11 +122,17 @@ def measure(proxy: Proxy, evidence: Evidence, frames: Tensor, states: Tensor, fo
     share = torch.full_like(errors, disc_share(proxy))
     share[:, : focus.points] = MEASUREMENTS / focus.points
     share[:, -CONTACTS:] = 3
-    spread = focus.scale**2 + errors.square()
-    costs, weights = share * (spread / focus.scale**2).log(), share * (errors > 0) / spread
-    costs[:, : focus.points] += MEASUREMENTS / focus.points * (4 - agreement).clamp(max=1)
+    scales = (
+        focus.scale**2
+        + torch.nn.functional.pad(proxy.looseness, (0, proxy.pairs.shape[1]), value=0.01).square()[owners]
+    )
+    spread = scales + errors.square()
+    costs, weights = share * (spread / scales).log(), share * (errors > 0) / spread
+    # A loose disc explains any point a little, and none of them well.
+    vagueness = (scales[:, : focus.points] / focus.scale**2).log() / 2
+    costs[:, : focus.points] += MEASUREMENTS / focus.points * ((4 - agreement).clamp(max=1) + vagueness)
     weights[:, : focus.points] *= (agreement / 4).square()
-    return Rows(bones, owners, positions, directions, errors, weights, costs)
+    return Rows(bones, owners, positions, directions, errors, scales.sqrt(), weights, costs)
 
 
 def _trespassers(evidence: Evidence, frames: Tensor, positions: Tensor, seen: Tensor) -> tuple[Tensor, ...]:
@@ -154,7 +162,7 @@ def _contacts(proxy: Proxy, balls: Tensor) -> tuple[Tensor, ...]:
     between = second - first
     distance = (dot(between, between) + 1e-12).sqrt()
     overlap, pairs = (proxy.ball_radii[proxy.pairs].sum(0) - distance).topk(CONTACTS, sorted=False)
-    return pairs + len(proxy.chosen), take(first, pairs), take(between / distance[:, None], pairs), overlap.clamp(min=0)
+    return pairs + len(proxy.discs), take(first, pairs), take(between / distance[:, None], pairs), overlap.clamp(min=0)
 
 
 def pose_jacobian(proxy: Proxy, states: Tensor, rows: Rows) -> Tensor:
@@ -169,7 +177,7 @@ def rest_pushes(proxy: Proxy, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
     """Each row's disc (B, R), and its weighted direction (B, R, 3) as posed and in the rest pose. Balls give zeros."""
     pushes = (rows.directions * rows.weights.sqrt()[:, None]).mT.contiguous()
     pushes[:, -CONTACTS:] = 0
-    owners = rows.owners.clamp(max=len(proxy.chosen) - 1)
+    owners = rows.owners.clamp(max=len(proxy.discs) - 1)
     return owners, pushes, rotate(blend(embedding(owners, proxy.weights), rows.bones)[..., :3].mT, pushes)
 
 

@@ -7,12 +7,12 @@ from torch import Tensor
 
 from nsf.geometry.solve import conjugate_gradients
 from nsf.tracking.align import Focus, batches, measure, rest_pushes
-from nsf.tracking.discs import Discs
 from nsf.tracking.evidence import POINTS, Evidence
 from nsf.tracking.proxy import Proxy
 
 SLOPE = 0.03  # With `SPREAD`, sets how far over the surface an offset carries: about 10 cm.
 SPREAD = 0.2
+ADAPT = True
 DRIFT = 0.06  # With `SPREAD`, sets how long an offset lasts once it is out of sight: about three frames.
 
 
@@ -25,31 +25,42 @@ class Demands:
     gradient: Tensor
     """(B, 3, M)"""
 
+    def trace(self) -> Tensor:
+        """(B, M): how much each frame says about each disc."""
+        return self.curvature[:, 0, 0] + self.curvature[:, 1, 1] + self.curvature[:, 2, 2]
+
     def times(self, offsets: Tensor) -> Tensor:
         x, y, z = self.curvature.unbind(2)
         return (x * offsets[:, :1]).addcmul(y, offsets[:, 1:2]).addcmul(z, offsets[:, 2:])
 
 
 def demands(proxy: Proxy, evidence: Evidence, frames: Tensor, states: Tensor, scale: float) -> Demands:
-    sums = states.new_zeros(len(frames), len(proxy.chosen), 12)
+    sums = states.new_zeros(len(frames), len(proxy.discs), 12)
     for batch in batches(len(frames), frames.device, 8):
         rows = measure(proxy, evidence, frames[batch], states[batch], Focus(scale, POINTS))
         owners, _, pushes = rest_pushes(proxy, rows)
         terms = torch.cat([pushes, (rows.errors * rows.weights.sqrt())[..., None]], 2)
-        cells = owners + len(proxy.chosen) * torch.arange(len(owners), device=owners.device)[:, None]
+        cells = owners + len(proxy.discs) * torch.arange(len(owners), device=owners.device)[:, None]
         sums[batch].view(-1, 12).index_add_(0, cells.flatten(), (pushes[..., None] * terms[..., None, :]).view(-1, 12))
     table = sums.mT.unflatten(1, (3, 4))
     return Demands(table[:, :, :3].contiguous(), table[:, :, 3].contiguous())
 
 
+def sway(proxy: Proxy, evidence: Evidence, frames: Tensor, states: Tensor) -> Tensor:
+    """(B, 3, M): each frame's deformation, less the mean over the frames that show each disc."""
+    offsets = deform(proxy, evidence, frames, states, frames.diff() == 0, [0.02, 0.012])
+    seen = proxy.discs.blurred(demands(proxy, evidence, frames, states, 1.0).trace().T, 2).T[:, None] + 1e-6
+    return offsets - (seen * offsets).sum(0) / seen.sum(0)
+
+
 def deform(
-    proxy: Proxy, discs: Discs, evidence: Evidence, frames: Tensor, states: Tensor, tied: Tensor, scales: list[float]
+    proxy: Proxy, evidence: Evidence, frames: Tensor, states: Tensor, tied: Tensor, scales: list[float]
 ) -> Tensor:
     """Rest-pose offsets (B, 3, M) beyond the proxy's own. `tied` (B - 1,) says which frames follow on as video."""
-    offsets = states.new_zeros(len(frames), 3, len(discs))
+    offsets = states.new_zeros(len(frames), 3, len(proxy.discs))
     place = frames.new_zeros(len(evidence)).index_put_((frames,), torch.arange(len(frames), device=frames.device))
-    roughness = discs.roughness(states.new_full((len(discs),), SLOPE**-2))
-    ties = tied[:, None, None] / DRIFT**2
+    firmness = (proxy.looseness / 0.01).square().add(0.1).reciprocal() if ADAPT else torch.ones_like(proxy.looseness)
+    roughness, ties = proxy.discs.roughness(firmness / SLOPE**2), tied[:, None, None] * firmness / DRIFT**2
 
     def displace(some: Tensor, their_states: Tensor) -> Tensor:
         return offsets[place[some]] + (proxy.displace(some, their_states) if proxy.displace else 0)
@@ -59,7 +70,7 @@ def deform(
             (roughness @ values.flatten(0, 1).T.contiguous())
             .T.reshape_as(values)
             .contiguous()
-            .add_(values, alpha=SPREAD**-2)
+            .addcmul_(values, firmness / SPREAD**2)
         )
         change = ties * values.diff(dim=0)
         result[1:] += change
@@ -67,8 +78,14 @@ def deform(
         return result
 
     for scale in scales:
-        wanted = demands(replace(proxy, displace=displace), evidence, frames, states, scale)
-        diagonal = wanted.curvature.diagonal(dim1=1, dim2=2).sum(-1)[:, None] + 2 / SLOPE**2 + 2 / DRIFT**2
+        wanted = demands(
+            replace(proxy, displace=displace, looseness=proxy.looseness * (scale / scales[0]) ** 2),
+            evidence,
+            frames,
+            states,
+            scale,
+        )
+        diagonal = wanted.trace()[:, None] + firmness * (2 / SLOPE**2 + 2 / DRIFT**2)
         offsets += conjugate_gradients(
             lambda step, wanted=wanted: prior(step).add_(wanted.times(step)),  # type: ignore[misc]
             -wanted.gradient - prior(offsets),

@@ -9,6 +9,7 @@ from nsf.body.model import Body
 from nsf.geometry.mesh import interpolate, neighbour_mean, smooth, sparse_matrix, vertex_normals
 from nsf.geometry.nearest import nearest_points
 
+DISCS, FINE_DISCS = 2000, 4000  # About 3 cm and 2 cm apart.
 LINKS = 6
 
 
@@ -31,6 +32,12 @@ class Discs:
     def to_vertices(self, values: Tensor) -> Tensor:
         """(V, C) from (M, C)."""
         return interpolate(values, self.nearest, self.blend)
+
+    def blurred(self, values: Tensor, steps: int) -> Tensor:
+        """Average `values` (M, ...) over neighbouring discs."""
+        for _ in range(steps):
+            values = (values + values[self.links].sum(1)) / (1 + LINKS)
+        return values
 
     def roughness(self, stiffness: Tensor) -> Tensor:
         """The sparse (M, M) form that sums, over discs, `stiffness` (M,) times the mean squared step to a neighbour."""

@@ -66,6 +66,7 @@ def propose(proxy: Proxy, evidence: Evidence, frame: Tensor, state: Tensor, limb
     others = ~proxy.limbs[limb] & (dot(positions, normals) < 0)
     nearest = match(features(seen[:, :3], seen[:, 3:]), features(positions, normals), others)
     unexplained = from_disc(take(positions, nearest) - seen[:, :3], take(normals, nearest), proxy.radius)[1][0]
+    unexplained = (unexplained - proxy.looseness[nearest[0]]).clamp(min=0)
     inner = (seen[0, :3] - radii.mean() * seen[0, 3:]).T
     reach = (proxy.balls[own][-1] - joints[upper]).norm() + 0.15
     unexplained = unexplained * ((inner - transform(parent, joints[upper])).norm(dim=1) < reach)

@@ -48,12 +48,12 @@ def ranges(device: torch.device) -> Tensor:
     return table.permute(2, 0, 1).contiguous().to(device)
 
 
-def plausibility(states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The prior's cost (B,), and its half gradient and half curvature, each (B, 25, 3)."""
+def plausibility(states: Tensor, weight: Tensor | float = 1.0) -> tuple[Tensor, Tensor, Tensor]:
+    """The prior's cost (B,), and its half gradient and half curvature, each (B, 25, 3). Limits ignore `weight`."""
     usual, spread, least, most = ranges(states.device)
-    unusual, excess = (states - usual) / spread, (states - states.clamp(least, most)) / LIMIT_SOFTNESS
-    cost = (unusual.square() + excess.square()).sum((-2, -1))
-    return cost, unusual / spread + excess / LIMIT_SOFTNESS, spread**-2 + (excess != 0) / LIMIT_SOFTNESS**2
+    unusual, excess = states - usual, states - states.clamp(least, most)
+    pull, stop = weight / spread**2, (excess != 0) / LIMIT_SOFTNESS**2
+    return (pull * unusual**2 + stop * excess**2).sum((-2, -1)), pull * unusual + stop * excess, pull + stop
 
 
 def moved(states: Tensor, steps: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from nsf.body.model import Body
 from nsf.body.skeleton import JOINT, JOINTS, subtree
 from nsf.geometry.mesh import vertex_areas
 from nsf.geometry.nearest import nearest_points
+from nsf.tracking.discs import Discs
 
 # A limb is named by its first two joints, and reaches through the next two.
 LIMBS = tuple(
@@ -26,8 +27,7 @@ LIMB_BALLS = ((0, 0.55), (1, 0.0), (1, 0.35), (1, 0.7), (2, 0.0), (2, 0.95))  # 
 class Proxy:
     joints: Tensor
     """(24, 3)"""
-    chosen: Tensor
-    """(M,) the vertices at which the discs sit."""
+    discs: Discs
     normals: Tensor
     """(M, 3)"""
     weights: Tensor
@@ -47,12 +47,14 @@ class Proxy:
     """(M + P, 75): how far each unknown carries a disc along, or a pair's first ball relative to its second."""
     limbs: Tensor
     """(4, M) bool: the discs of each limb."""
+    looseness: Tensor
+    """(M,) metres by which the clothes at each disc stray from the surface. Loose discs have little say in the pose."""
     displace: Callable[[Tensor, Tensor], Tensor] | None = None
     """Rest-pose offsets (B, 3, M) of the discs, given frames (B,) and their states."""
 
     def pose(self, bones: Tensor, offsets: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """The discs' positions and normals (B, 3, M), and the balls' centres (B, 3, balls)."""
-        rows, discs = bones.transpose(1, 2), len(self.chosen)
+        rows, discs = bones.transpose(1, 2), len(self.discs)
         positions, normals = rows.flatten(2) @ self.skinned_points, rows[..., :3].flatten(2) @ self.skinned_normals
         if offsets is not None:
             for axis, turns in enumerate((rows[..., :3].mT @ self.weights.T).unbind(2)):
@@ -64,7 +66,8 @@ class Proxy:
         )
 
 
-def make_proxy(body: Body, chosen: Tensor) -> Proxy:
+def make_proxy(body: Body, discs: Discs) -> Proxy:
+    chosen = discs.chosen
     areas = vertex_areas(body.vertices, body.faces)
     points, weights = body.vertices[chosen], body.weights[chosen]
     normals = normalize(areas[chosen], dim=1, eps=1e-20)
@@ -79,7 +82,7 @@ def make_proxy(body: Body, chosen: Tensor) -> Proxy:
     ball_radii = (body.vertices[nearest_points(balls, body.vertices, 12)] - balls[:, None]).norm(dim=-1).mean(1)
     return Proxy(
         joints=body.joints,
-        chosen=chosen,
+        discs=discs,
         normals=normals,
         weights=weights,
         radius=0.8 * float(areas.norm(dim=1).sum() / len(chosen)) ** 0.5,
@@ -89,6 +92,7 @@ def make_proxy(body: Body, chosen: Tensor) -> Proxy:
         ball_radii=ball_radii.clamp(max=ball_radii.new_tensor([_widest_ball(bone) for bone in bones])),
         pairs=pairs,
         shares=shares.repeat_interleave(3, 1),
+        looseness=torch.zeros_like(points[:, 0]),
         limbs=shares[: len(chosen), [1 + limb[0] for limb in LIMBS]].T > 0.5,
     )
 

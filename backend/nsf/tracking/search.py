@@ -59,7 +59,7 @@ class Search:
         schedule = [Focus(self.scale * multiple, 768 if multiple <= 1.5 else 384) for multiple in reach]
         states = align(self.proxy, self.evidence, frames, starts, schedule, tether)
         rows = measure(self.proxy, self.evidence, frames, states, Focus(self.scale))
-        wrong = rows.errors[:, :-CONTACTS] > max(LOST, 2 * self.scale)
+        wrong = (rows.errors > (2 * rows.scales).clamp(min=LOST))[:, :-CONTACTS]
         lost = (self.proxy.limbs[:, rows.owners[:, :-CONTACTS]] & wrong).sum(2).T
         # Unexplained points beside the trunk may be any limb's.
         lost = lost + (wrong.sum(1, keepdim=True) - lost.sum(1, keepdim=True)) // 2

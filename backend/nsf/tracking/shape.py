@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from nsf.body.model import Body
-from nsf.body.skeleton import JOINT, JOINT_NAMES, JOINTS
+from nsf.body.skeleton import JOINT, JOINTS, MIRRORED
 from nsf.tracking.align import (
     Focus,
     Rows,
@@ -22,16 +22,15 @@ from nsf.tracking.align import (
     pose_jacobian,
     rest_pushes,
 )
-from nsf.tracking.discs import Discs, lay_discs
+from nsf.tracking.discs import DISCS, Discs, lay_discs
 from nsf.tracking.evidence import Evidence
 from nsf.tracking.pose import UNKNOWNS, moved, parent_indices, ranges
 from nsf.tracking.proxy import Proxy, make_proxy
 
-JOINT_SPREAD = 0.008  # Metres that a joint is expected to lie from where the shape puts it.
+JOINT_SPREAD = 0.02  # Metres that a joint is expected to lie from where the shape puts it.
 ASYMMETRY = 0.005  # Metres by which left and right joints are expected to differ.
 OFFSET_SPREAD = 0.2  # Metres from skin to clothes: a loose bound, which only settles what nothing else does.
 OFFSET_SLOPE = 0.012  # Metres by which that distance differs between neighbouring discs.
-DISCS = 2000  # About 3 cm apart.
 VIEWS = 12  # A turn shows the person from about this many independent sides, however many frames it has.
 
 
@@ -45,6 +44,7 @@ class Figure:
     """(U, U) the prior on `unknowns`."""
     unknowns: Tensor
     """(U,) shape coefficients, 72 joint shifts and M offsets."""
+    looseness: Tensor
 
     def bare(self) -> Body:
         """The body without its offsets."""
@@ -57,7 +57,7 @@ class Figure:
         return replace(body, vertices=body.vertices + offsets * self.discs.directions)
 
     def proxy(self) -> Proxy:
-        return make_proxy(self.clothed(), self.discs.chosen)
+        return replace(make_proxy(self.clothed(), self.discs), looseness=self.looseness)
 
 
 def make_figure(template: Body, coefficients: Tensor | None = None) -> Figure:
@@ -69,16 +69,12 @@ def make_figure(template: Body, coefficients: Tensor | None = None) -> Figure:
     unknowns = stiffness.new_zeros(len(stiffness))
     if coefficients is not None:
         unknowns[:shapes] = coefficients
-    return Figure(template, discs, stiffness, unknowns)
+    return Figure(template, discs, stiffness, unknowns, torch.zeros_like(hands))
 
 
 def _joint_stiffness(device: torch.device) -> Tensor:
-    other_side = [
-        JOINT[name.replace("left", "right") if "left" in name else name.replace("right", "left")]
-        for name in JOINT_NAMES
-    ]
     identity = torch.eye(3 * JOINTS, device=device)
-    mirror = torch.kron(torch.eye(JOINTS, device=device)[other_side], torch.diag(identity.new_tensor([-1, 1, 1])))
+    mirror = torch.kron(torch.eye(JOINTS, device=device)[list(MIRRORED)], torch.diag(identity.new_tensor([-1, 1, 1])))
     return identity / JOINT_SPREAD**2 + (identity - mirror) / ASYMMETRY**2
 
 
@@ -140,8 +136,8 @@ def _shape_jacobians(figure: Figure, proxy: Proxy, rows: Rows) -> tuple[Tensor, 
     # Moving a joint under a fixed skin moves what hangs from it only as far as the joint is bent.
     bends = torch.cat([-turns[:, :1], turns[:, parent_indices(turns.device)] - turns[:, 1:]], 1)
     by_joint = (pushes @ bends.transpose(1, 2).flatten(2)) * proxy.shares[:, 3:][owners]
-    template, vertices = figure.template, proxy.chosen[owners]
+    template, vertices = figure.template, proxy.discs.chosen[owners]
     by_shape = by_joint @ template.shape_joints.flatten(1).T
     for axis, push in enumerate(at_rest.unbind(2)):
-        by_shape.addcmul_(template.shape_vertices[:, proxy.chosen, axis].T.contiguous()[owners], push[..., None])
+        by_shape.addcmul_(template.shape_vertices[:, proxy.discs.chosen, axis].T.contiguous()[owners], push[..., None])
     return torch.cat([by_shape, by_joint], 2), (at_rest * figure.discs.directions[vertices]).sum(2), owners

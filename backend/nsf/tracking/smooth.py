@@ -1,54 +1,45 @@
-"""All frames at once, tied by time: a hidden limb follows the smoothest path between the frames that show it."""
+"""All frames at once, tied by time and habit: a hidden limb takes the likeliest path between the frames that show it."""
 
 import torch
 from torch import Tensor
 
 from nsf.geometry.solve import conjugate_gradients
-from nsf.tracking.align import Focus, add_priors, batches, measure, normal_equations, pose_jacobian
+from nsf.tracking.align import Focus, batches, measure, normal_equations, pose_jacobian
 from nsf.tracking.evidence import Evidence
-from nsf.tracking.pose import difference, moved, ranges
+from nsf.tracking.habits import learn_habits
+from nsf.tracking.pose import moved, plausibility
 from nsf.tracking.proxy import Proxy
 
+LONGEST_STEP = 0.35
+GENERIC = 1.0
 
-def smooth_motion(proxy: Proxy, evidence: Evidence, states: Tensor, jumps: Tensor, schedule: list[Focus]) -> Tensor:
-    """One step for each entry of `schedule`. No tie crosses a jump."""
+
+def smooth_motion(
+    proxy: Proxy, evidence: Evidence, states: Tensor, jumps: Tensor, schedule: list[tuple[Focus, float]]
+) -> Tensor:
+    """One step for each focus and damping in `schedule`. No tie crosses a jump."""
     frames = torch.arange(len(states), device=states.device)
-    for focus in schedule:
+    for focus, damping in schedule:
         blocks = []
         for batch in batches(len(states), states.device):
             rows = measure(proxy, evidence, frames[batch], states[batch], focus)
             blocks.append(normal_equations(pose_jacobian(proxy, states[batch], rows), rows))
         curvature, gradient = (torch.cat(parts) for parts in zip(*blocks, strict=True))
-        add_priors(curvature, gradient, states)
-        states = moved(states, _tied_step(curvature, gradient, states, jumps).view_as(states))
+        step = _tied_step(curvature, gradient, states, jumps, damping).view_as(states)
+        states = moved(states, step.clamp(-LONGEST_STEP, LONGEST_STEP))
     return states
 
 
-def _tied_step(curvature: Tensor, gradient: Tensor, states: Tensor, jumps: Tensor) -> Tensor:
-    accelerations = difference(states[1:], states[:-1]).diff(dim=0)
-    tied = ~(jumps[1:-1] | jumps[2:])[:, None, None]
-    usual = _usual_accelerations(accelerations, tied)
-    ties = (tied / (usual.square() + accelerations.square().mean(2, keepdim=True) / 4)).flatten(1)
-
-    def spread(values: Tensor, middle: float = -2) -> Tensor:
-        """The transpose of a second difference."""
-        padded = torch.nn.functional.pad(values, (0, 0, 2, 2))
-        return (padded[2:] + middle * padded[1:-1] + padded[:-2])[: len(states)]
-
-    inverse = torch.linalg.inv_ex(curvature + torch.diag_embed(spread(ties, 4))).inverse
+def _tied_step(curvature: Tensor, gradient: Tensor, states: Tensor, jumps: Tensor, damping: float) -> Tensor:
+    habits = learn_habits(states, curvature, jumps)
+    _, slope, stiffness = plausibility(states, GENERIC * habits.weights[0][..., None])
+    curvature.diagonal(dim1=1, dim2=2).add_(stiffness.flatten(1) + damping)
+    inverse = torch.linalg.inv_ex(curvature + habits.blocks()).inverse
     return conjugate_gradients(
-        lambda step: (step[:, None] @ curvature)[:, 0] + spread(ties * step.diff(n=2, dim=0)),
-        -gradient - spread(ties * accelerations.flatten(1)),
+        lambda step: (
+            (step[:, None] @ curvature)[:, 0] + habits.stiffness([step, step.diff(dim=0), step.diff(n=2, dim=0)])
+        ),
+        -gradient - slope.flatten(1) - habits.stiffness(habits.values),
         lambda residual: (residual[:, None] @ inverse)[:, 0],
         steps=80,
     )
-
-
-def _usual_accelerations(accelerations: Tensor, tied: Tensor) -> Tensor:
-    """(25, 3) per frame squared. The motion's own pace sets it, so neither the frame rate nor the dance matters."""
-    spread = torch.cat(
-        [accelerations.new_tensor([[0.1], [0.3]]).expand(2, 3), ranges(tied.device)[1, 2:].clamp(min=0.1)]
-    )
-    big = spread > 0.5
-    relative = torch.where(tied, accelerations / spread, torch.nan)[:, big].abs()
-    return spread * (1.5 * relative.nanmedian()).nan_to_num(1.0).clamp(min=0.004)

@@ -9,7 +9,7 @@ from nsf.body.model import Body
 from nsf.capture.recording import spread
 from nsf.progress import Progress
 from nsf.tracking.align import CONTACTS, Focus, batches, measure
-from nsf.tracking.evidence import Evidence
+from nsf.tracking.evidence import POINTS, Evidence
 from nsf.tracking.proxy import Proxy
 from nsf.tracking.search import Guess, Search, find_jumps, turn_between
 from nsf.tracking.shape import Figure, fit_shape, make_figure
@@ -17,6 +17,8 @@ from nsf.tracking.smooth import smooth_motion
 
 ANCHORS = 6  # Frames that are solved from nothing.
 SHAPE_FRAMES = 48
+LOOSE = 2.5
+DAMPINGS = (2, 4, 8, 30, 100)
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,10 @@ class Track:
     """(T,) bool: the frames that do not follow on from the one before."""
     good: Tensor
     """The frames that the pose explains, in order."""
+
+    def some(self, count: int) -> Tensor:
+        """At most `count` good frames, evenly spaced."""
+        return self.good[spread(range(len(self.good)), count)]
 
 
 def first_figure(body: Body, evidence: Evidence) -> Figure:
@@ -76,21 +82,35 @@ def _from_anchors(search: Search, anchors: dict[int, list[Guess]], progress: Pro
 
 
 def reshape(figure: Figure, evidence: Evidence, track: Track, scale: float, steps: int) -> tuple[Figure, Track]:
-    frames = track.good[spread(range(len(track.good)), SHAPE_FRAMES)]
+    frames = track.some(SHAPE_FRAMES)
     states = track.states.clone()
     figure, states[frames] = fit_shape(figure, evidence, frames, states[frames], [Focus(scale, 1536)] * steps)
-    return figure, replace(track, states=states)
+    track = replace(track, states=states)
+    return replace(figure, looseness=loosened(figure.proxy(), evidence, track).looseness), track
+
+
+def loosened(proxy: Proxy, evidence: Evidence, track: Track) -> Proxy:
+    """The proxy with its looseness measured, by a geometric mean of distances, which lost limbs barely move."""
+    frames, sums = track.some(SHAPE_FRAMES), track.states.new_zeros(len(proxy.discs), 2)
+    for batch in batches(len(frames), frames.device):
+        rows = measure(proxy, evidence, frames[batch], track.states[frames[batch]], focus := Focus(0.01, 1536))
+        logs = (rows.errors[:, : focus.points].flatten() + 0.0005).log()
+        sums.index_add_(0, rows.owners[:, : focus.points].flatten(), torch.stack([logs, torch.ones_like(logs)], 1))
+    total, count = proxy.discs.blurred(sums + sums.mean(0) / 20, 4).unbind(1)
+    return replace(proxy, looseness=LOOSE * (total / count).exp())
 
 
 def retrack(proxy: Proxy, evidence: Evidence, track: Track, scale: float, backwards: bool, progress: Progress) -> Track:
     """Follow the whole capture again, keeping whichever answer is better for each limb, then smooth."""
     states, order = track.states.clone(), range(len(evidence))[:: -1 if backwards else 1]
     Search(proxy, evidence, scale).follow(order, states, torch.ones_like(track.jumps), track.jumps, progress)
-    return polish(proxy, evidence, replace(track, states=states), scale, 4)
+    return polish(proxy, evidence, replace(track, states=states), scale, 5)
 
 
 def polish(proxy: Proxy, evidence: Evidence, track: Track, scale: float, steps: int) -> Track:
-    states = smooth_motion(proxy, evidence, track.states, track.jumps, [Focus(scale, 1536)] * steps)
+    states = smooth_motion(
+        proxy, evidence, track.states, track.jumps, [(Focus(scale, 1536), damping) for damping in DAMPINGS[-steps:]]
+    )
     return Track(states, track.jumps, _explained(proxy, evidence, states))
 
 
@@ -98,12 +118,28 @@ def errors(proxy: Proxy, evidence: Evidence, states: Tensor) -> tuple[Tensor, Te
     """Per frame: the median distance in metres from a seen point to the surface, and the share of rows far off."""
     frames, parts = torch.arange(len(states), device=states.device), []
     for batch in batches(len(states), states.device):
-        distances = measure(proxy, evidence, frames[batch], states[batch], focus := Focus(0.01)).errors[:, :-CONTACTS]
+        rows = measure(proxy, evidence, frames[batch], states[batch], focus := Focus(0.01))
+        distances = rows.errors[:, :-CONTACTS]
         parts.append(
-            torch.stack([distances[:, : focus.points].median(1).values, (distances > 0.06).sum(1) / focus.points])
+            torch.stack(
+                [
+                    distances[:, : focus.points].median(1).values,
+                    (distances > 0.04 + 2 * rows.scales[:, :-CONTACTS]).sum(1) / focus.points,
+                ]
+            )
         )
     median, far = torch.cat(parts, 1)
     return median, far
+
+
+def coverage(proxy: Proxy, evidence: Evidence, track: Track) -> float:
+    """The share of the discs that a seen point fell on, well short of the outline, in more than a stray frame."""
+    frames, hits = track.some(SHAPE_FRAMES), track.states.new_zeros(len(proxy.discs))
+    for batch in batches(len(frames), frames.device):
+        rows = measure(proxy, evidence, frames[batch], track.states[frames[batch]], Focus(0.01, POINTS))
+        head_on = (rows.directions[:, 2].abs() > 0.35) & (rows.errors < 0.02)
+        hits.index_add_(0, rows.owners[:, :POINTS].flatten(), head_on[:, :POINTS].flatten().float())
+    return float((hits > len(frames) / 20).float().mean())
 
 
 def _explained(proxy: Proxy, evidence: Evidence, states: Tensor) -> Tensor:

@@ -1,0 +1,118 @@
+"""A capture becomes poses and one clothed surface: the tracking and fusing passes, in order."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from nsf.body.model import Body
+from nsf.body.skinning import strongest_weights
+from nsf.capture.view import View
+from nsf.fusion.cloud import unposed_cloud
+from nsf.fusion.distance import Cloud
+from nsf.fusion.fuse import fuse, skinned_surface, skinning_field, with_skirt
+from nsf.fusion.skirt import find_hem
+from nsf.fusion.unpose import SkinningField
+from nsf.motion.clip import Motion
+from nsf.progress import Progress
+from nsf.tracking.deform import sway
+from nsf.tracking.evidence import Evidence
+from nsf.tracking.shape import Figure, make_figure
+from nsf.tracking.track import Track, find_body, polish, reshape, retrack
+
+DEBUG = lambda *a: None
+
+
+@dataclass(frozen=True)
+class ScanSettings:
+    resolution: int = 512
+    points: int = 1_000_000
+    """Fused in all: about ten for each vertex."""
+    thorough: bool = True
+    """Whether to track again against a first fused surface."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    views: list[View]
+    evidence: Evidence
+    track: Track
+    surface: Body
+    """The fusion shape."""
+    body: Body
+    """The body's own mesh, offset to the clothes."""
+    cloud: Cloud
+    """The unposed points that `surface` was fused from,"""
+    skinning: SkinningField
+    """and the weights that unposed them. Both are in the stance."""
+
+
+def track_body(
+    body: Body, evidence: Evidence, given: Motion | None, settings: ScanSettings, progress: Progress
+) -> tuple[Figure, Track]:
+    """Poses, body shape, joints and a first offset to the clothes."""
+    figure, track = find_body(body, evidence, progress.part(0, 0.3))
+    DEBUG("first", figure.clothed(), track)
+    scales = (0.015, 0.008)[: 1 + settings.thorough]
+    for index, scale in enumerate(scales):
+        part = progress.part(0.3, 1).part(index / len(scales), (index + 1) / len(scales))
+        figure, track = reshape(figure, evidence, track, scale, 4)
+        _show(part, 0.4, figure.clothed())
+        track = retrack(figure.proxy(), evidence, track, scale, index % 2 == 0, part.part(0.4, 1))
+        DEBUG("body", figure.clothed(), track)
+    return figure, track
+
+
+def fuse_scan(
+    figure: Figure, views: list[View], evidence: Evidence, track: Track, settings: ScanSettings, progress: Progress
+) -> Scan:
+    bare, body = figure.bare(), figure.clothed()
+    hem = find_hem(bare, evidence, track.good, track.states[track.good])
+    skinning = skinning_field(bare, body, hem)
+
+    def fused(
+        figure: Figure, track: Track, count: int, points: int, finest: float, part: Progress
+    ) -> tuple[Body, Cloud]:
+        frames, proxy = track.some(count), figure.proxy()
+        states, template = track.states[frames], figure.clothed()
+        some = [views[frame] for frame in frames.tolist()]
+        cloud = unposed_cloud(
+            some, states, proxy, sway(proxy, evidence, frames, states), skinning, points, part.part(0, 0.6)
+        )
+        distance = fuse(template, cloud, settings.resolution, finest, min(8, len(frames) / 4))
+        surface = skinned_surface(distance, skinning, template.joints)
+        _show(part, 1, surface)
+        DEBUG("fused", surface, track)
+        return surface, cloud
+
+    if hem is not None:
+        figure, track = reshape(
+            make_figure(with_skirt(body, hem, skinning, settings.resolution)), evidence, track, 0.03, 3
+        )
+    elif settings.thorough:
+        figure = make_figure(fused(figure, track, 40, settings.points // 4, 0.012, progress.part(0, 0.2))[0])
+    if settings.thorough:
+        figure, track = reshape(figure, evidence, track, 0.006, 3)
+        track = retrack(figure.proxy(), evidence, track, 0.008, True, progress.part(0.3, 0.55))
+        figure, track = reshape(figure, evidence, track, 0.002, 3)
+        progress(0.65)
+        track = polish(figure.proxy(), evidence, track, 0.003, 3)
+        DEBUG("again", figure.clothed(), track)
+    surface, cloud = fused(figure, track, 100, settings.points, 2 * evidence.noise, progress.part(0.7, 1))
+    body = Body.of_one_shape(body.vertices, body.faces, strongest_weights(body.weights), surface.joints)
+    return _on_floor(Scan(views, evidence, track, surface, body, cloud, skinning))
+
+
+def _on_floor(scan: Scan) -> Scan:
+    """Shoes have soles, so the rest pose is lifted until it stands on 0 again. Poses place the pelvis, and stay right."""
+    lift = scan.surface.vertices[:, 1].min() * torch.eye(3, device=scan.surface.vertices.device)[1]
+    surface, body = (
+        replace(each, vertices=each.vertices - lift, joints=each.joints - lift) for each in (scan.surface, scan.body)
+    )
+    skinning = replace(scan.skinning, grid=replace(scan.skinning.grid, origin=scan.skinning.grid.origin - lift))
+    return replace(
+        scan, surface=surface, body=body, cloud=replace(scan.cloud, points=scan.cloud.points - lift), skinning=skinning
+    )
+
+
+def _show(progress: Progress, fraction: float, body: Body) -> None:
+    progress(fraction, (body.vertices.cpu().numpy(), body.faces.cpu().numpy()))
