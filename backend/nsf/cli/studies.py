@@ -1,15 +1,22 @@
 """`nsf demo`, `nsf simulate` and `nsf evaluate`."""
 
 import json
+import sys
 from argparse import Namespace
 from dataclasses import asdict, fields
 from pathlib import Path
 
-from nsf.cli.common import Commands, add_command, add_output, progress_bar
+from nsf.cli.common import Commands, add_command, add_device, add_output, progress_bar
 from nsf.errors import NsfError
 
 
 def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "demo", _demo)
+    parser.add_argument("-o", "--output", type=Path, default=Path("demo"), metavar="DIR", help="default: demo")
+    parser.add_argument("--quick", action="store_true", help="a small, rough run that only tries the installation")
+    parser.add_argument("--no-blender", dest="blender", action="store_false", help="no .blend, and a plainer video")
+    add_device(parser)
+
     parser = add_command(commands, "simulate", _simulate)
     parser.add_argument(
         "mesh", type=Path, metavar="ANIMATED_MESH", help="frames.npz, an OBJ or PLY, or a folder of them"
@@ -39,6 +46,20 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("truth", type=Path, metavar="TRUTH.npz")
     parser.add_argument("--every", type=int, default=10, metavar="N", help="score one frame in N (default: 10)")
     parser.add_argument("-o", "--output", type=Path, metavar="PICTURE.png", help="default: FRAMES.errors.png")
+
+
+def _demo(options: Namespace) -> None:
+    """Film a sample figure, fit an avatar to the capture, and render it walking."""
+    from tqdm import tqdm
+
+    from nsf.demo import run_demo
+
+    with progress_bar() as progress:
+        steps = run_demo(
+            options.output, quick=options.quick, blender=options.blender, device=options.device, progress=progress
+        )
+        for line in steps:
+            (tqdm.write if sys.stderr.isatty() else print)(line)
 
 
 def _simulate(options: Namespace) -> None:

@@ -54,7 +54,7 @@ def walk(frames: int, joints: np.ndarray) -> Motion:
         CubicSpline(np.linspace(0, 1, 11), _STRIDE + _STRIDE[:1], bc_type="periodic"),
     )
     swing, roll = np.cos(2 * np.pi * phase), np.sin(2 * np.pi * phase)
-    angles[:, 0] = np.c_[1 + 0 * roll, 35 * np.sin(0.8 * seconds - 1) - 5 * swing, 2 * roll]
+    angles[:, 0] = np.c_[1 + 0 * roll, -24 * np.sin(0.6 * seconds) - 5 * swing, 2 * roll]
     for side, sign in _SIDES:
         legs = [JOINT[f"{side}_{name}"] for name in ("hip", "knee", "ankle")]
         angles[:, legs, 0] = stride(phase + (1 - sign) / 4)

@@ -81,7 +81,7 @@ def _shirt(points: Tensor, inside: Tensor, joints: Tensor) -> Tensor:
     colors = _coat(_coat(_SHIRT, (196, 82, 48), _band(inside[:, 0], 0.022, 0.003)), _CREAM, trim)
     colors = _stamp(colors, _badge(), points, chest, 0.25, points[:, 2] > 0)
     back = np.zeros((_CANVAS, _CANVAS, 4), np.uint8)
-    cv2.putText(back, "NSF", (66, 290), cv2.FONT_HERSHEY_DUPLEX, 7, (*_CREAM, 255), 30, cv2.LINE_AA)
+    cv2.putText(back, "NSF", (56, 290), cv2.FONT_HERSHEY_DUPLEX, 7, (*_CREAM, 255), 30, cv2.LINE_AA)
     colors = _stamp(colors, back[:, ::-1].copy(), points, chest, 0.27, points[:, 2] < 0)
     return colors * (1 + 0.015 * ripples(points, (0.02, 0.02, 0.02), 1))[:, None]
 

@@ -42,6 +42,6 @@ def write_sample_capture(
     return simulate_capture(mesh, folder, studio, frames=frames, progress=progress)
 
 
-def sample_motion(joints: np.ndarray | None = None, frames: int = 138) -> Motion:
+def sample_motion(joints: np.ndarray | None = None, frames: int = 108) -> Motion:
     """A walk with a wave, at 30 frames a second, for the rest `joints` (24, 3): by default the built-in body's."""
     return walk(frames, built_in_body().joints.numpy() if joints is None else joints)

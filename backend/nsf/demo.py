@@ -1,0 +1,130 @@
+"""The whole job on the sample figure: capture, fit, animate and render."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+import cv2
+import torch
+
+from nsf.device import choose_device
+from nsf.errors import NsfError
+from nsf.export.avatars import export_avatar
+from nsf.files import check_writable, replacing
+from nsf.fit import fit_avatar
+from nsf.motion.clip import Motion
+from nsf.motion.loading import save_motion
+from nsf.preview import render_mesh, write_preview
+from nsf.progress import SILENT, Progress
+from nsf.rig import Rig
+from nsf.simulate.sample import sample_motion, write_sample_capture
+
+_VIDEO_FPS = 20
+_RENDER_SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "render.py"  # A checkout has it; a wheel does not.
+
+
+def run_demo(
+    folder: Path, *, quick: bool = False, blender: bool = True, device: str = "auto", progress: Progress = SILENT
+) -> Iterator[str]:
+    """Write the demo's files into `folder`, yielding a line about each as it is done."""
+    choose_device(device)
+    capture, avatar_file, motion_file = folder / "capture", folder / "avatar.nsf", folder / "walk.npz"
+    check_writable(avatar_file)
+    filming = progress.part(0, 0.05, "Filming the sample")
+    if quick:
+        write_sample_capture(capture, 40, 320, 288, color_scale=2, progress=filming)
+    else:
+        write_sample_capture(capture, color_scale=2, progress=filming)
+    yield f"{capture}: a figure turning in front of a simulated depth camera"
+
+    preset, mesh = ("draft", "128") if quick else ("default", "512")
+    avatar = fit_avatar(capture, preset=preset, mesh=mesh, device=device, progress=progress.part(0.05, 0.5))
+    avatar.save(avatar_file)
+    yield f"{avatar_file}: the fitted avatar"
+    yield from (f"  {line}" for line in avatar.report.lines())
+    rig = avatar.rig()
+    write_preview(rig, folder / "avatar.png")
+    yield f"{folder / 'avatar.png'}: its preview"
+
+    joints = rig.joints.numpy(force=True)
+    motion = (sample_motion(joints, 6) if quick else sample_motion(joints)).resampled(_VIDEO_FPS)
+    width, height = (160, 224) if quick else (320, 448)  # Cycles takes over a second a frame on one core even so.
+    save_motion(motion, motion_file, joints)
+    export_avatar(rig, folder / "walk.glb", motion)
+    yield f"{folder / 'walk.glb'}: the avatar walking, with skin, morph targets and texture"
+
+    video, scene, rendering = folder / "walk.mp4", folder / "walk.blend", progress.part(0.55, 1, "Rendering")
+    if blender:
+        options: list[str | Path] = [
+            "--avatar",
+            avatar_file,
+            "--motion",
+            motion_file,
+            "--save",
+            scene,
+            "--output",
+            video,
+        ]
+        options += ["--size", f"{width}x{height}", "--samples", "4", "--device", device]
+        try:
+            _render_in_blender([*map(str, options)], len(motion.poses), rendering)
+        except NsfError as error:
+            yield f"No {scene.name}: {error}"
+        else:
+            yield f"{scene}: the scene, which plays without the add-on"
+            yield f"{video}: rendered by Blender"
+            return
+    write_video(rig, motion, video, height, rendering)
+    yield f"{video}: drawn by the preview renderer"
+
+
+def _render_in_blender(options: list[str], frames: int, progress: Progress) -> None:
+    if not _RENDER_SCRIPT.exists():
+        raise NsfError("that takes scripts/render.py. Run scripts/demo.sh in a checkout, or use the add-on.")
+    if find_spec("bpy"):
+        command = [sys.executable, str(_RENDER_SCRIPT)]
+    elif executable := shutil.which("blender"):
+        command = [executable, "-b", "-P", str(_RENDER_SCRIPT), "--"]
+    else:
+        raise NsfError("there is no Blender here. Install the bpy package, or put blender on PATH.")
+    environment = {**os.environ, "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])}
+    with subprocess.Popen(
+        command + options, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace", env=environment
+    ) as process:
+        last, done = "", 0
+        try:
+            for line in process.stdout or ():
+                last, done = line.strip() or last, done + ("append frame" in line.lower())
+                progress(min(done / frames, 1))
+        except BaseException:
+            process.kill()
+            raise
+    if process.returncode:
+        raise NsfError(f"Blender stopped with status {process.returncode}. {last}")
+
+
+def write_video(rig: Rig, motion: Motion, path: Path, size: int = 512, progress: Progress = SILENT) -> None:
+    """An MP4 of the motion from a camera that follows the avatar."""
+    poses, translations = (torch.from_numpy(part).to(rig.vertices) for part in (motion.poses, motion.translations))
+    texture = None if rig.texture is None else rig.texture.float()
+    box = 1.08 * rig.vertices[:, 1].max() * poses.new_tensor([[-0.5, 0, -0.5], [0.5, 1, 0.5]])
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Path(folder, "video.mp4")
+        writer = cv2.VideoWriter(str(draft), cv2.VideoWriter.fourcc(*"mp4v"), motion.fps, (size, size))
+        if not writer.isOpened():
+            raise NsfError(f"{path}: this OpenCV cannot write video. Run: pip install -U opencv-python-headless")
+        for frame in progress.over(range(len(poses))):
+            vertices = rig.posed(poses[frame, None], translations[frame, None])[0]
+            bounds = box + translations[frame] * box.new_tensor([1, 0, 1])
+            picture = render_mesh(
+                vertices, rig.faces, uv=rig.uv, texture=texture, size=size, bounds=bounds, shadow=True
+            )
+            writer.write(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
+        writer.release()
+        with replacing(path) as file:
+            file.write(draft.read_bytes())
