@@ -90,6 +90,8 @@ class Backend:
 
     def __init__(self, command: Sequence[str]) -> None:
         self.rigs: set[str] = set()
+        self.closed = False
+        """On purpose, as by Cancel."""
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._turn, self._deadline, self._hung = threading.Lock(), float("inf"), False
         try:
@@ -115,6 +117,7 @@ class Backend:
         return self.process.poll() is None
 
     def close(self) -> None:
+        self.closed = True
         end(self.process)
 
     def cause_of_death(self) -> str:
@@ -145,10 +148,10 @@ class Backend:
             except (EOFError, OSError) as error:
                 with suppress(subprocess.TimeoutExpired):
                     self.process.wait(1)
-                self.close()
+                end(self.process)
                 raise BackendLost(self.cause_of_death()) from error
             except ProtocolError as error:
-                self.close()
+                end(self.process)
                 raise BackendLost(f"The backend does not fit this add-on: {error}. Set it up again.") from error
             finally:
                 self._deadline = float("inf")

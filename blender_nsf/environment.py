@@ -40,7 +40,7 @@ class Environment:
         for stamp in self.folder.glob("ready-*"):
             stamp.unlink()
         pip: list[str | Path] = [self.python, "-I", "-m", "pip", "--disable-pip-version-check", "--no-input"]
-        install = [*pip, "install", "--prefer-binary", "--progress-bar", "off"]
+        install = [*pip, "install", "--prefer-binary", "--no-cache-dir", "--progress-bar", "off"]
         try:
             settings = yield from _step("Looking at the environment", 0.0, [*pip, "config", "list"])
         except NsfError:

@@ -44,11 +44,12 @@ memory = Memory()
 def before_frame(scene: bpy.types.Scene, *_: object) -> None:
     """Fill the key ahead of the depsgraph where the pose can be foreseen, which spares it a second pass."""
     for avatar in _in_state(State.LIVE):
-        if scene.objects.get(avatar.body.name) == avatar.body and avatar.body.visible_get():
+        if scene.objects.get(avatar.body.name) == avatar.body:
             with _reporting(avatar):
                 uid = avatar.body.data.session_uid
                 memory.expected[uid] = skeleton.keyed_rotations(avatar.armature, scene.frame_current_final)
                 if uid in memory.follows_action:
+                    memory.follows_action.remove(uid)  # Earned anew on each frame, so hidden avatars cost nothing.
                     _show(avatar, memory.expected[uid])
 
 
@@ -63,8 +64,8 @@ def after_update(scene: bpy.types.Scene, depsgraph: bpy.types.Depsgraph) -> None
         with _reporting(avatar):
             rotations = skeleton.joint_rotations(avatar.armature.evaluated_get(depsgraph))
             uid = avatar.body.data.session_uid
-            if (expected := memory.expected.pop(uid, None)) is not None:
-                (memory.follows_action.add if _same(expected, rotations) else memory.follows_action.discard)(uid)
+            if (expected := memory.expected.pop(uid, None)) is not None and _same(expected, rotations):
+                memory.follows_action.add(uid)
             _show(avatar, rotations)
 
 

@@ -19,7 +19,8 @@ class Session:
     def backend(self) -> Backend:
         """The process that holds the open avatars, started again if it has died."""
         if self._shared and not self._shared.alive:
-            self.problem = f"{self._shared.cause_of_death()} A new one was started."
+            if not self._shared.closed:
+                self.problem = f"{self._shared.cause_of_death()} A new one was started."
             self._shared = None
         self._shared = self._shared or self._start()
         return self._shared

@@ -13,7 +13,7 @@ from bpy.app.handlers import persistent
 from nsf.errors import NsfError, explain
 
 from ..client import Job, Steps, run
-from ..installed import session
+from ..installed import preferences, session
 from ..scene.avatar import SceneAvatar, avatar_of
 from .overlay import Overlay
 
@@ -71,6 +71,7 @@ class Quick(bpy.types.Operator):
     act: ClassVar[Callable[..., str]]
 
     def execute(self, context: bpy.types.Context) -> set[str]:
+        session.problem = ""
         return self.outcome(lambda: self.act(context))
 
     def outcome(self, work: Callable[[], str | None]) -> set[str]:
@@ -140,6 +141,8 @@ class Long(Quick):
 
 def _in_panel_terms(problem: str) -> str:
     """The library's remedies name the command's options."""
+    if "pip install" in problem and not preferences().python:
+        return f'{problem.partition(". Install")[0]}. Press "Set up backend again" in the add-on\'s preferences.'
     problem = re.sub(r"a bone map \(--bone-map.*", 'the "Bone map" panel.', problem)
     return re.sub(
         r"--(intrinsics|depth-scale|head)\b", lambda name: f'"{name[1].replace("-", " ").capitalize()}"', problem

@@ -22,10 +22,12 @@ def _video_request() -> ReconstructVideo:
     settings = bpy.context.scene.nsf
     first, last = (settings.video_first, settings.video_last) if settings.use_video_range else (0, None)
     request = ReconstructVideo("", settings.video_preset, preferences().device, settings.fixed_camera)
-    request = replace(request, first=first, last=last, reference=first + settings.reference)
+    request = replace(
+        request, first=first, last=last, reference=first + settings.reference if settings.reference else None
+    )
     if settings.video_kind == "CLIP" and settings.clip:
         tracks = deformation.clip_tracks(settings.clip, first + settings.reference)
-        return replace(request, source=settings.clip.name, tracks=tracks)
+        return replace(request, source=settings.clip.name, reference=first + settings.reference, tracks=tracks)
     if settings.video_kind == "FILE" and settings.video:
         box, mask = settings.box[:] if settings.use_box else None, settings.mask and str(full_path(settings.mask))
         return replace(request, source=str(full_path(settings.video)), box=box and list(box), mask=mask or None)

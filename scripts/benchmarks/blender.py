@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,8 @@ def run(cases: Path) -> None:
         result = subprocess.run(
             [sys.executable, __file__, Path(folder, "avatar.nsf")], check=True, stdout=subprocess.PIPE, text=True
         )
-    print(*(line for line in result.stdout.splitlines() if line.startswith("|")), sep="\n")
+    rows = "\n".join(line for line in result.stdout.splitlines() if line.startswith("|"))
+    print(rows.replace("| A rendered", "\n| A rendered"))
 
 
 def measure(avatar: Path, folder: Path) -> None:
@@ -39,7 +40,7 @@ def measure(avatar: Path, folder: Path) -> None:
         filepath=str(folder / "a.zip"), repo="user_default", enable_on_install=True
     )
     preferences = bpy.context.preferences.addons["bl_ext.user_default.blender_nsf"].preferences
-    preferences.python = os.environ.get("NSF_TEST_PYTHON", sys.executable)
+    preferences.python = sys.executable
     random, times = np.random.default_rng(0), np.arange(FRAMES)[:, None] / 30
     poses = random.uniform(-0.35, 0.35, 72) * np.sin(times * random.uniform(1, 4, 72))
     np.savez(folder / "motion.npz", poses=poses, trans=np.array([0, 0.95, 0]) + times * (0, 0, 1), mocap_framerate=30)
@@ -47,6 +48,8 @@ def measure(avatar: Path, folder: Path) -> None:
     print(f"| Blender {bpy.app.version_string} | Fine mesh | Subdivided body |\n|---|---|---|")
     for name in columns[0]:
         print(f"| {name} | {' | '.join(column[name] for column in columns)} |")
+    errors = " | ".join(_film_errors(bpy, folder))
+    print(f"| A rendered film of cloth, through the panel | Rigid | Default |\n|---|---|---|\n| e3D | {errors} |")
 
 
 def _column(bpy: Any, avatar: Path, mesh: str, folder: Path) -> dict[str, str]:
@@ -57,12 +60,6 @@ def _column(bpy: Any, avatar: Path, mesh: str, folder: Path) -> dict[str, str]:
 
     def playback() -> str:
         return f"{1000 * np.median([_seconds(scene.frame_set, frame) for frame in range(100, 200)]):.1f} ms"
-
-    def vertices(frame: int) -> np.ndarray:
-        scene.frame_set(frame)
-        points = np.empty((len(body.data.vertices), 3), np.float32)
-        body.evaluated_get(bpy.context.evaluated_depsgraph_get()).data.vertices.foreach_get("co", points.ravel())
-        return points
 
     def save() -> str:
         seconds = _seconds(bpy.ops.wm.save_as_mainfile, filepath=str(folder / "a.blend"), compress=False)
@@ -76,9 +73,9 @@ def _column(bpy: Any, avatar: Path, mesh: str, folder: Path) -> dict[str, str]:
     constraint.use_limit_x, constraint.owner_space = True, "LOCAL"
     row["Live playback with a constraint"] = playback()
     row[f"Save live, {FRAMES:,} frames"] = save()
-    live = np.array([vertices(frame) for frame in range(1, FRAMES, 97)])
+    live = np.array([_vertices(bpy, body, frame) for frame in range(1, FRAMES, 97)])
     row[f"Bake {FRAMES:,} frames"] = f"{_seconds(bpy.ops.nsf.bake):.2f} s"
-    baked = np.array([vertices(frame) for frame in range(1, FRAMES, 97)])
+    baked = np.array([_vertices(bpy, body, frame) for frame in range(1, FRAMES, 97)])
     row["Baked against live, worst vertex"] = f"{1000 * np.linalg.norm(baked - live, axis=2).max():.4f} mm"
     row["Baked playback"] = playback()
     body.shape_key_clear()
@@ -90,6 +87,33 @@ def _column(bpy: Any, avatar: Path, mesh: str, folder: Path) -> dict[str, str]:
     )
     row[f"Baseline: {FRAMES:,} frames by keyframe_insert"] = f"{keying:.1f} s"
     return row
+
+
+def _film_errors(bpy: Any, folder: Path) -> Iterator[str]:
+    """Scores what the scene's camera sees of the mesh that the operator leaves."""
+    from nsf.nrsfm.sample import Film, swung, waving_cloth
+
+    film = Film(swung(waving_cloth(72)))
+    film.write(folder / "cloth.mp4")
+    for preset in ("rigid", "default"):
+        bpy.ops.wm.read_homefile(use_empty=True)
+        scene, settings = bpy.context.scene, bpy.context.scene.nsf
+        settings.video, settings.video_preset = str(folder / "cloth.mp4"), preset
+        settings.use_box, settings.box = True, [round(side) for side in film.box]
+        seconds, seen = _seconds(bpy.ops.nsf.reconstruct_video), []
+        width, height = bpy.context.object.active_material.node_tree.nodes["NSF Texture"].image.size
+        for frame in range(1, 73):
+            points, view = _vertices(bpy, bpy.context.object, frame), np.array(scene.camera.matrix_world)
+            points = (points - view[:3, 3]) @ view[:3, :3] * (1, -1, -1) * height / scene.camera.data.ortho_scale
+            seen.append(points + np.array([width - 1, height - 1, 0]) / 2)
+        yield f"{film.error(np.array(seen), seen[0][:, :2]):.4f}, {seconds:.1f} s"
+
+
+def _vertices(bpy: Any, body: Any, frame: int) -> np.ndarray:
+    bpy.context.scene.frame_set(frame)
+    points = np.empty((len(body.data.vertices), 3), np.float32)
+    body.evaluated_get(bpy.context.evaluated_depsgraph_get()).data.vertices.foreach_get("co", points.ravel())
+    return points
 
 
 def _seconds(function: Callable[..., object], *arguments: object, **options: object) -> float:
