@@ -9,7 +9,7 @@ from nsf.geometry.mesh import neighbour_mean
 from nsf.nrsfm.chain import solve_chain
 from nsf.nrsfm.fit import reconstruct_video
 from nsf.nrsfm.frozen import FrozenDecoder
-from nsf.nrsfm.gaps import fill_gaps
+from nsf.nrsfm.gaps import fill_gaps, without_jumps
 from nsf.nrsfm.model import DeformingMesh
 from nsf.nrsfm.paper import energy_terms
 from nsf.nrsfm.prior import Prior
@@ -94,6 +94,15 @@ def test_gaps_are_filled_and_what_lies_in_them_is_ignored():
     others = np.arange(POSITIONS.shape[1]) != 7
     assert shape_error(mesh.vertices()[:, others], TRUTH[:, others]) < 0.02
     assert 7 not in mesh.faces
+
+
+def test_a_track_that_leaps_is_hidden_but_a_jolt_of_the_camera_is_not():
+    positions, leaps = POSITIONS.copy(), np.zeros(POSITIONS.shape[:2], bool)
+    leaps[[3, 17, 30], [5, 60, 61]] = True
+    positions[leaps] += (40, -30)
+    positions[10] += 25
+    np.testing.assert_array_equal(without_jumps(positions, np.ones_like(leaps)), ~leaps)
+    assert error_of(positions, TRUTH) < 0.01
 
 
 def test_dense_tracks_are_denoised_by_their_neighbours():

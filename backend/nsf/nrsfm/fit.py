@@ -7,7 +7,7 @@ import numpy as np
 
 from nsf.errors import NsfError
 from nsf.nrsfm.flow import track_video
-from nsf.nrsfm.gaps import fill_gaps
+from nsf.nrsfm.gaps import fill_gaps, without_jumps
 from nsf.nrsfm.model import DeformingMesh
 from nsf.nrsfm.presets import default_mesh, paper_mesh, rigid_mesh
 from nsf.nrsfm.reading import TRACK_SUFFIXES, read_tracks
@@ -46,6 +46,7 @@ def reconstruct_video(
     progress, seen = progress.part(share, 1), tracks.visible
     assert seen is not None
     check_enough(seen, tracks.name)
+    seen = without_jumps(tracks.positions, seen)
     start = start_from(fill_gaps(tracks.positions, seen, progress.part(0, 0.1, "Filling gaps")), tracks.name)
     solving = progress.part(0.1, 0.95, "Solving for depth")
     if preset == "default":

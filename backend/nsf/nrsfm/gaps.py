@@ -1,6 +1,7 @@
 """Filling the gaps in tracks from the points that stay visible."""
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
 from nsf.progress import SILENT, Progress
 
@@ -8,6 +9,25 @@ _SAMPLE = 1500  # Points from which the motions are learned. All others are only
 _RANK = 32
 _STEPS = 40
 _CHUNK = 4096
+_LEAP, _LEAST_LEAP = 5.0, 0.05  # Times the usual bend of a track, and times the spread of the points.
+
+
+def without_jumps(positions: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """`seen` (T, P), less single frames in which a track leaps away and back.
+
+    A leap stands out both from that point's other frames, unlike a fast limb, and from the frame's other points,
+    unlike a jolt of the camera.
+    """
+    bends = np.linalg.norm(np.diff(positions, 2, axis=0), axis=2) * (seen[:-2] & seen[1:-1] & seen[2:])
+    some = slice(None, None, -(-seen.shape[1] // 2000))
+    size = positions[:, some][seen[:, some]].std(0).max()
+    in_frame = np.quantile(bends[:, some], 0.8, axis=1)[:, None]
+    leaps = (bends > _LEAP * in_frame) & (bends > _LEAST_LEAP * size)
+    suspects = leaps.any(0)
+    own = bends[:, suspects]
+    peaks = own == maximum_filter1d(own, 3, axis=0)
+    leaps[:, suspects] &= peaks & (own > _LEAP * np.quantile(own, 0.8, axis=0))
+    return seen & ~np.pad(leaps, ((1, 1), (0, 0)))
 
 
 def fill_gaps(positions: np.ndarray, seen: np.ndarray, progress: Progress = SILENT) -> np.ndarray:

@@ -12,10 +12,8 @@ from nsf.nrsfm.model import DeformingMesh
 _Y_UP = np.array([1, -1, -1], np.float32)
 
 
-def save_glb(mesh: DeformingMesh, path: str | Path) -> None:
-    """The object is scaled to 1 m at its longest, since tracks have no real size."""
-    if not len(mesh.faces):
-        raise NsfError(f"{path}: the points lie on a line in the reference frame. Choose another, or write .npz.")
+def staging(mesh: DeformingMesh) -> tuple[float, View]:
+    """Metres per unit of the tracks, which makes the object 1 m at its longest, and its camera in a y-up scene."""
     unit = 1 / float(np.ptp(mesh.mean, axis=0).max())
     if mesh.texture is None:
         middle, (width, height) = mesh.centres.mean(0), np.ptp(mesh.centres, axis=0) + 1.5 * mesh.scales.max() / unit
@@ -32,11 +30,13 @@ def save_glb(mesh: DeformingMesh, path: str | Path) -> None:
         )
     aside = (middle - mesh.centres) / mesh.scales[:, None] * unit
     positions = (rotations @ np.column_stack([aside * _Y_UP[:2], distance])[..., None])[..., 0]
-    write_glb(
-        path,
-        Surface(mesh.mean * (_Y_UP * unit), mesh.faces, mesh.uv, mesh.texture),
-        morphs=Morphs(mesh.keys * (_Y_UP * unit), mesh.weights),
-        camera=View(rotations, positions, width / height, opening, orthographic=not mesh.focal),
-        fps=mesh.fps,
-        name=Path(path).stem,
-    )
+    return unit, View(rotations, positions, width / height, opening, orthographic=not mesh.focal)
+
+
+def save_glb(mesh: DeformingMesh, path: str | Path) -> None:
+    if not len(mesh.faces):
+        raise NsfError(f"{path}: the points lie on a line in the reference frame. Choose another, or write .npz.")
+    unit, camera = staging(mesh)
+    surface = Surface(mesh.mean * (_Y_UP * unit), mesh.faces, mesh.uv, mesh.texture)
+    morphs = Morphs(mesh.keys * (_Y_UP * unit), mesh.weights)
+    write_glb(path, surface, morphs=morphs, camera=camera, fps=mesh.fps, name=Path(path).stem)
