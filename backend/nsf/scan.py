@@ -9,16 +9,18 @@ from nsf.body.skinning import strongest_weights
 from nsf.capture.view import View
 from nsf.fusion.cloud import unposed_cloud
 from nsf.fusion.distance import Cloud
-from nsf.fusion.fuse import fuse, skinned_surface, skinning_field, with_skirt
+from nsf.fusion.fuse import draped, fuse, skinned_surface, skinning_field, with_skirt
 from nsf.fusion.skirt import find_hem
 from nsf.fusion.unpose import SkinningField
 from nsf.motion.clip import Motion
 from nsf.progress import Progress
 from nsf.tracking.deform import sway
 from nsf.tracking.evidence import Evidence
+from nsf.tracking.reskin import reskin
 from nsf.tracking.shape import Figure, make_figure
-from nsf.tracking.track import Track, find_body, polish, reshape, retrack
+from nsf.tracking.track import Track, find_body, polish, reshape, retrack, sightings
 
+RESKINS = 2
 DEBUG = lambda *a: None
 
 
@@ -65,15 +67,15 @@ def track_body(
 def fuse_scan(
     figure: Figure, views: list[View], evidence: Evidence, track: Track, settings: ScanSettings, progress: Progress
 ) -> Scan:
-    bare, body = figure.bare(), figure.clothed()
+    seen = sightings(figure.proxy(), evidence, track)
+    bare, body = figure.bare(), draped(figure.clothed(), figure.discs.to_vertices(seen[:, None])[:, 0])
     hem = find_hem(bare, evidence, track.good, track.states[track.good])
-    skinning = skinning_field(bare, body, hem)
 
     def fused(
-        figure: Figure, track: Track, count: int, points: int, finest: float, part: Progress
-    ) -> tuple[Body, Cloud]:
+        template: Body, figure: Figure, track: Track, count: int, points: int, finest: float, part: Progress
+    ) -> tuple[Body, Cloud, SkinningField]:
         frames, proxy = track.some(count), figure.proxy()
-        states, template = track.states[frames], figure.clothed()
+        states, skinning = track.states[frames], skinning_field(template)
         some = [views[frame] for frame in frames.tolist()]
         cloud = unposed_cloud(
             some, states, proxy, sway(proxy, evidence, frames, states), skinning, points, part.part(0, 0.6)
@@ -82,22 +84,25 @@ def fuse_scan(
         surface = skinned_surface(distance, skinning, template.joints)
         _show(part, 1, surface)
         DEBUG("fused", surface, track)
-        return surface, cloud
+        return surface, cloud, skinning
 
     if hem is not None:
-        figure, track = reshape(
-            make_figure(with_skirt(body, hem, skinning, settings.resolution)), evidence, track, 0.03, 3
-        )
+        figure, track = reshape(make_figure(with_skirt(bare, body, hem, settings.resolution)), evidence, track, 0.03, 3)
     elif settings.thorough:
-        figure = make_figure(fused(figure, track, 40, settings.points // 4, 0.012, progress.part(0, 0.2))[0])
+        figure = make_figure(fused(body, figure, track, 40, settings.points // 4, 0.012, progress.part(0, 0.2))[0])
     if settings.thorough:
         figure, track = reshape(figure, evidence, track, 0.006, 3)
         track = retrack(figure.proxy(), evidence, track, 0.008, True, progress.part(0.3, 0.55))
-        figure, track = reshape(figure, evidence, track, 0.002, 3)
+        for _ in range(RESKINS):
+            frames = track.some(60)
+            figure = figure.wearing(reskin(figure.clothed(), figure.proxy(), evidence, frames, track.states[frames]))
+            figure, track = reshape(figure, evidence, track, 0.002, 2)
         progress(0.65)
         track = polish(figure.proxy(), evidence, track, 0.003, 3)
         DEBUG("again", figure.clothed(), track)
-    surface, cloud = fused(figure, track, 100, settings.points, 2 * evidence.noise, progress.part(0.7, 1))
+    surface, cloud, skinning = fused(
+        figure.clothed(), figure, track, 100, settings.points, 2 * evidence.noise, progress.part(0.7, 1)
+    )
     body = Body.of_one_shape(body.vertices, body.faces, strongest_weights(body.weights), surface.joints)
     return _on_floor(Scan(views, evidence, track, surface, body, cloud, skinning))
 

@@ -5,7 +5,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from nsf.body.skeleton import PARENTS
+from nsf.body.skeleton import JOINTS, PARENTS
 
 
 def pose_bones(rotations: Tensor, translation: Tensor, joints: Tensor) -> Tensor:
@@ -65,6 +65,15 @@ def unskin(points: Tensor, weights: Tensor, bones: Tensor) -> Tensor:
     """The inverse of `skin` for points whose weights are known."""
     matrices = blend(weights, bones)
     return rotate(inverse_3x3(matrices), points - matrices[..., 3])
+
+
+def neighbouring_joints() -> Tensor:
+    """(24, 24) bool: each joint with itself, its parent and its children; and the hips with each other."""
+    near = torch.eye(JOINTS, dtype=torch.bool, device="cpu")
+    for joint, parent in enumerate(PARENTS[1:], 1):
+        near[joint, parent] = near[parent, joint] = True
+    near[1:3, 1:3] = True
+    return near
 
 
 def strongest_weights(weights: Tensor, count: int = 4) -> Tensor:

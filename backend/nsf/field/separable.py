@@ -7,7 +7,8 @@ to one joint: it moves only the surface around that joint, and its weight hears 
 import torch
 from torch import Tensor, nn
 
-from nsf.body.skeleton import JOINT, JOINT_NAMES, JOINTS, PARENTS
+from nsf.body.skeleton import JOINT, JOINT_NAMES, JOINTS
+from nsf.body.skinning import neighbouring_joints
 
 FEATURES, HIDDEN = 32, 64
 MEMORIES = 48  # Poses of the capture that the encoder keeps, to tell how far it is from anything that it learned.
@@ -15,15 +16,6 @@ _KEYS_OF = {"hip": 4, "knee": 3, "ankle": 2, "collar": 2, "shoulder": 4, "elbow"
 _KEYS_OF |= {"spine1": 2, "spine2": 2, "spine3": 2, "neck": 2, "head": 2}
 KEY_JOINTS = [JOINT[name] for name in JOINT_NAMES for _ in range(_KEYS_OF.get(name.split("_")[-1], 0))]
 FAMILIAR = 0.9  # Radians from the nearest remembered rotation of a joint, at which its keys have faded to a third.
-
-
-def _neighbours() -> Tensor:
-    """(K, 24) bool: each key's joint, its parent and its children; for a hip, the other hip too."""
-    near = torch.eye(JOINTS, dtype=torch.bool)
-    for joint, parent in enumerate(PARENTS[1:], 1):
-        near[joint, parent] = near[parent, joint] = True
-    near[1:3, 1:3] = True
-    return near[KEY_JOINTS]
 
 
 class PoseEncoder(nn.Module):
@@ -35,7 +27,11 @@ class PoseEncoder(nn.Module):
         own = torch.eye(JOINTS)[KEY_JOINTS]
         self.mix = nn.Parameter(torch.randn(len(KEY_JOINTS), JOINTS, 9) * (0.1 + own[..., None]))
         self.register_buffer("memories", torch.eye(3).flatten().repeat(MEMORIES, JOINTS, 1))
-        self.register_buffer("hears", (0.3 * _neighbours() + 0.7 * own) * (torch.arange(JOINTS) > 0), persistent=False)
+        self.register_buffer(
+            "hears",
+            (0.3 * neighbouring_joints()[KEY_JOINTS] + 0.7 * own) * (torch.arange(JOINTS) > 0),
+            persistent=False,
+        )
 
     def remember(self, rotations: Tensor) -> None:
         picks = torch.linspace(0, len(rotations) - 1, MEMORIES, device=rotations.device).round().long()
@@ -62,7 +58,7 @@ class SeparableDecoder(nn.Module):
         with torch.no_grad():  # The field starts out almost still.
             for part in self.basis[-1].parameters():
                 part *= 0.05
-        reaches = _neighbours()
+        reaches = neighbouring_joints()[KEY_JOINTS]
         reaches[:, JOINT["left_wrist"] :] = False  # Hands keep their shape.
         self.register_buffer("reaches", reaches.float(), persistent=False)
 

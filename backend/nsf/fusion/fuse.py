@@ -9,36 +9,53 @@ from nsf.body.model import Body
 from nsf.body.skeleton import JOINT
 from nsf.body.skinning import strongest_weights
 from nsf.fusion.distance import Cloud, SignedDistance, distance_to_mesh, grid_for
-from nsf.fusion.skirt import bridged, under_skirt
+from nsf.fusion.skirt import bridged, skirt_weights, under_skirt
 from nsf.fusion.stance import from_stance, in_stance
 from nsf.fusion.unpose import SkinningField, diffuse_weights
 from nsf.geometry.mesh import neighbour_mean, smooth, vertex_normals
 
 WIDTHS = (0.024, 0.012, 0.012, 0.007, 0.005, 0.005, 0.005)  # Metres: the size of the detail that each pass adds.
+DRAPING = 60
+HANDS = 0.02
 
 
-def skinning_field(bare: Body, clothed: Body, hem: float | None) -> SkinningField:
-    """Clothes move like the skin under them, but a skirt hangs between both legs and follows each in part."""
-    points = in_stance(clothed)
-    if hem is not None:
-        points = torch.where(under_skirt(bare.vertices[:, 1:2], bare.joints, hem - 0.05), in_stance(bare), points)
-    return diffuse_weights(*(torch.cat([each, each[bare.faces].mean(1)]) for each in (points, bare.weights)))
+def skinning_field(body: Body) -> SkinningField:
+    points, weights = in_stance(body), body.weights
+    if len(points) < 20_000:  # The field's cells are smaller than the triangles.
+        points, weights = (torch.cat([each, each[body.faces].mean(1)]) for each in (points, weights))
+    stride = 1 + len(points) // 40_000
+    return diffuse_weights(points[::stride], weights[::stride])
 
 
-def with_skirt(body: Body, hem: float, field: SkinningField, resolution: int) -> Body:
-    """The body with its legs joined down to the height `hem`."""
-    vertices = in_stance(body)
+def draped(body: Body, seen: Tensor) -> Body:
+    """Cloth spans the hollows that no camera saw into, such as armpits. `seen` (V,) runs from 0 to 1."""
+    ends = [JOINT[f"{side}_{name}"] for side in ("left", "right") for name in ("wrist", "hand", "foot")]
+    free = ((1 - seen) * (1 - body.weights[:, [*ends, JOINT["head"]]].sum(1)))[:, None]
+    vertices, mean = body.vertices, neighbour_mean(body.faces, len(body.vertices))
+    for _ in range(DRAPING):
+        pull = mean @ vertices - vertices
+        outwards = (pull * vertex_normals(vertices, body.faces)).sum(1, keepdim=True) > 0
+        vertices = vertices + 0.8 * free * outwards * pull
+    return replace(body, vertices=vertices)
+
+
+def with_skirt(bare: Body, clothed: Body, hem: float, resolution: int) -> Body:
+    """The clothed body with its legs joined down to the height `hem`."""
+    vertices, joints = in_stance(clothed), clothed.joints
     grid = grid_for(vertices, resolution)
-    inside = bridged(grid.inside(vertices, body.faces), under_skirt(grid.axis(1), body.joints, hem), grid.spacing)
-    ignored = under_skirt(vertices[:, 1], body.joints, hem)
-    return skinned_surface(distance_to_mesh(vertices, body.faces, grid, inside, ignored), field, body.joints)
+    inside = bridged(grid.inside(vertices, clothed.faces), under_skirt(grid.axis(1), joints, hem), grid.spacing)
+    skirt, faces = even_mesh(
+        distance_to_mesh(vertices, clothed.faces, grid, inside, under_skirt(vertices[:, 1], joints, hem))
+    )
+    weights = skirt_weights(skirt, skinning_field(clothed)(skirt), bare, hem)
+    return from_stance(skirt, faces, strongest_weights(smooth(weights, neighbour_mean(faces, len(skirt)), 10)), joints)
 
 
 def fuse(template: Body, cloud: Cloud, resolution: int, finest: float, looks: float) -> SignedDistance:
     """Correct the `template` by the points, down to details `finest` metres wide. Hands and what was not seen stay."""
     vertices, wrist = in_stance(template), template.joints[JOINT["left_wrist"], 0]
     distance = distance_to_mesh(vertices, template.faces, grid_for(vertices, resolution))
-    cloud = replace(cloud, weights=cloud.weights * ((wrist + 0.04 - cloud.points[:, 0].abs()) / 0.04).clamp(0, 1))
+    cloud = replace(cloud, weights=cloud.weights * ((wrist + 0.04 - cloud.points[:, 0].abs()) / 0.04).clamp(HANDS, 1))
     for index, width in enumerate(max(width, finest) for width in WIDTHS):
         distance = distance.corrected(cloud.thinned(max(round(width / 0.005), 1), index), width, looks)
     return distance

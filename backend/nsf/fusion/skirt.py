@@ -6,7 +6,9 @@ from torch import Tensor
 from nsf.body.model import Body
 from nsf.body.skeleton import JOINT
 from nsf.body.skinning import transform
+from nsf.fusion.stance import SPREAD, in_stance
 from nsf.geometry.grid import blur
+from nsf.geometry.nearest import nearest_points
 from nsf.tracking.align import state_bones
 from nsf.tracking.evidence import Evidence
 
@@ -49,6 +51,24 @@ def _down_the_leg(joints: Tensor, side: str, levels: Tensor) -> Tensor:
 
 def under_skirt(heights: Tensor, joints: Tensor, hem: float) -> Tensor:
     return (heights > hem) & (heights < joints[JOINT["left_hip"], 1])
+
+
+def skirt_weights(points: Tensor, weights: Tensor, bare: Body, hem: float) -> Tensor:
+    """New `weights` for `points` in the stance: across its whole width, a skirt goes over from one leg to the other."""
+    skin, joints = in_stance(bare), bare.joints
+    hips = joints[JOINT["left_hip"]]
+    sides = []
+    for sign in (1, -1):
+        leg = (sign * skin[:, 0] > 0.03).nonzero()[:, 0]
+        axis = torch.stack(
+            [sign * (hips[0] + SPREAD * (hips[1] - points[:, 1])), points[:, 1], hips[2].expand(len(points))], 1
+        )
+        sides.append(bare.weights[leg[nearest_points(axis, skin[leg], 8)]].mean(1))
+    across = (0.5 + points[:, :1] / (2 * (axis[:, :1].abs() + 0.08))).clamp(0, 1)
+    clear = (points - skin[nearest_points(points, skin)[:, 0]]).norm(dim=1).div(0.04).clamp(max=1)
+    clear = torch.maximum(clear, (points[:, 1] - hem - 0.02) / 0.04).clamp(max=1)
+    hanging = clear * ((hips[1] - points[:, 1]) / 0.12).clamp(0, 1) * (points[:, 1] > hem - 0.02)
+    return weights.lerp(sides[1].lerp(sides[0], across), hanging[:, None])
 
 
 def bridged(inside: Tensor, rows: Tensor, spacing: float) -> Tensor:

@@ -21,6 +21,7 @@ MEASUREMENTS = 300.0  # Errors are shared between neighbouring points, so a fram
 NORMAL_REACH = 0.035  # In matching, normals 60 degrees apart are as bad as points this many metres apart.
 TRESPASSING = 8  # Rows are kept for the worst one in so many discs,
 CONTACTS = 16  # and for so many of the worst overlaps.
+GENERIC = 0.4
 DAMPING = 30.0  # Keeps a step near 0.2 radians where the data say little.
 
 
@@ -188,7 +189,7 @@ def normal_equations(jacobian: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
 
 def add_priors(curvature: Tensor, gradient: Tensor, states: Tensor, tether: Tether | None = None) -> None:
     """Add the pose prior, the tether and the damping to normal equations whose first unknowns are the pose's."""
-    _, slope, stiffness = plausibility(states)
+    _, slope, stiffness = plausibility(states, GENERIC)
     if tether:
         _, pull, tension = tether.pull(states)
         slope, stiffness = slope + pull, stiffness + tension
@@ -197,7 +198,7 @@ def add_priors(curvature: Tensor, gradient: Tensor, states: Tensor, tether: Teth
 
 
 def total_cost(rows: Rows, states: Tensor, tether: Tether | None = None) -> Tensor:
-    return rows.costs.sum(1) + plausibility(states)[0] + (tether.pull(states)[0] if tether else 0)
+    return rows.costs.sum(1) + plausibility(states, GENERIC)[0] + (tether.pull(states)[0] if tether else 0)
 
 
 def align(

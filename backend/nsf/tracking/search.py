@@ -31,8 +31,8 @@ from nsf.tracking.proxy import LIMBS, Proxy
 
 HEADINGS = 12
 JUMP = 0.03  # Metres that a third of the surface moves between two frames that are stills, not video.
-LOST = 0.045  # Metres of error that no clothing explains away.
-LOST_ROWS = 7  # So many rows that wrong start a search for their limb.
+LOST = 0.025  # Metres of error that no clothing explains away.
+LOST_ROWS = 5  # So many rows that wrong start a search for their limb.
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Search:
         schedule = [Focus(self.scale * multiple, 768 if multiple <= 1.5 else 384) for multiple in reach]
         states = align(self.proxy, self.evidence, frames, starts, schedule, tether)
         rows = measure(self.proxy, self.evidence, frames, states, Focus(self.scale))
-        wrong = (rows.errors > (2 * rows.scales).clamp(min=LOST))[:, :-CONTACTS]
+        wrong = (rows.errors > (2.5 * rows.scales).clamp(min=LOST))[:, :-CONTACTS]
         lost = (self.proxy.limbs[:, rows.owners[:, :-CONTACTS]] & wrong).sum(2).T
         # Unexplained points beside the trunk may be any limb's.
         lost = lost + (wrong.sum(1, keepdim=True) - lost.sum(1, keepdim=True)) // 2

@@ -56,6 +56,11 @@ class Figure:
         body, offsets = self.bare(), self.discs.to_vertices(self.unknowns[-len(self.discs) :, None])
         return replace(body, vertices=body.vertices + offsets * self.discs.directions)
 
+    def wearing(self, clothed: Body) -> "Figure":
+        """The same figure with the vertices and weights of `clothed`."""
+        vertices = self.template.vertices + clothed.vertices - self.clothed().vertices
+        return replace(self, template=replace(self.template, vertices=vertices, weights=clothed.weights))
+
     def proxy(self) -> Proxy:
         return replace(make_proxy(self.clothed(), self.discs), looseness=self.looseness)
 
@@ -63,8 +68,8 @@ class Figure:
 def make_figure(template: Body, coefficients: Tensor | None = None) -> Figure:
     discs, shapes, device = lay_discs(template, DISCS), len(template.shape_vertices), template.vertices.device
     hands = template.weights[discs.chosen, JOINT["left_wrist"] :].sum(1)
-    offsets = discs.roughness(1 + 15 * hands).to_dense() / OFFSET_SLOPE**2
-    offsets.diagonal().add_((1 + 100 * hands) / OFFSET_SPREAD**2)
+    offsets = discs.roughness(1 + 4 * hands).to_dense() / OFFSET_SLOPE**2
+    offsets.diagonal().add_((1 + 50 * hands) / OFFSET_SPREAD**2)
     stiffness = torch.block_diag(torch.eye(shapes, device=device), _joint_stiffness(device), offsets)
     unknowns = stiffness.new_zeros(len(stiffness))
     if coefficients is not None:

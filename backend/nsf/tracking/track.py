@@ -18,6 +18,7 @@ from nsf.tracking.smooth import smooth_motion
 ANCHORS = 6  # Frames that are solved from nothing.
 SHAPE_FRAMES = 48
 LOOSE = 2.5
+SEEN = 3
 DAMPINGS = (2, 4, 8, 30, 100)
 
 
@@ -132,14 +133,19 @@ def errors(proxy: Proxy, evidence: Evidence, states: Tensor) -> tuple[Tensor, Te
     return median, far
 
 
-def coverage(proxy: Proxy, evidence: Evidence, track: Track) -> float:
-    """The share of the discs that a seen point fell on, well short of the outline, in more than a stray frame."""
+def sightings(proxy: Proxy, evidence: Evidence, track: Track) -> Tensor:
+    """(M,) how well each disc was seen: 0 for never, 1 for a third as often as usual or more."""
     frames, hits = track.some(SHAPE_FRAMES), track.states.new_zeros(len(proxy.discs))
     for batch in batches(len(frames), frames.device):
         rows = measure(proxy, evidence, frames[batch], track.states[frames[batch]], Focus(0.01, POINTS))
-        head_on = (rows.directions[:, 2].abs() > 0.35) & (rows.errors < 0.02)
+        head_on = (rows.directions[:, 2].abs() > 0.35) & (rows.errors < 2 * rows.scales)
         hits.index_add_(0, rows.owners[:, :POINTS].flatten(), head_on[:, :POINTS].flatten().float())
-    return float((hits > len(frames) / 20).float().mean())
+    return (SEEN * hits / hits.quantile(0.75).clamp(min=1)).clamp(max=1)
+
+
+def coverage(proxy: Proxy, evidence: Evidence, track: Track) -> float:
+    """The share of the surface that was seen."""
+    return float((sightings(proxy, evidence, track) > 0.25).float().mean())
 
 
 def _explained(proxy: Proxy, evidence: Evidence, states: Tensor) -> Tensor:
