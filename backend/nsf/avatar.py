@@ -1,23 +1,20 @@
 """The result of a fit, and its .nsf file."""
 
-import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
 from nsf.body.model import Body
 from nsf.body.skeleton import JOINTS
-from nsf.errors import NsfError
+from nsf.field.arrays import reading_arrays, under, within, write_arrays
 from nsf.field.surface import SurfaceField
-from nsf.files import replacing
 from nsf.fusion.meshes import check_mesh_kind, remesh
 from nsf.motion.clip import Motion
+from nsf.paper.field import PaperField
 from nsf.report import Report
 from nsf.rig import Rig
 from nsf.texture.transfer import transfer_texture
@@ -65,7 +62,7 @@ class Avatar:
 
     def save(self, path: str | Path) -> None:
         arrays = _packed(self.surface, "surface") | _packed(self.body, "body")
-        arrays |= {f"field.{name}": value for name, value in self.field.state_dict().items()}
+        arrays |= within("field", self.field.state_dict())
         arrays |= {"poses": torch.from_numpy(self.performance.poses), "fitted": self.fitted.states}
         arrays["translations"] = torch.from_numpy(self.performance.translations)
         if self.uv is not None and self.texture is not None:
@@ -76,32 +73,15 @@ class Avatar:
             "resolution": self.resolution,
             "mesh": self.mesh,
             "fps": self.performance.fps,
+            "decoder": "paper" if isinstance(self.field, PaperField) else "default",
         }
         facts |= {"fingerprint": self.fitted.fingerprint, "report": asdict(self.report)}
-        with replacing(Path(path)) as file:
-            file.write(
-                save(
-                    {name: value.cpu().contiguous().clone() for name, value in arrays.items()},
-                    {"nsf": json.dumps(facts)},
-                )
-            )
+        write_arrays(path, "nsf", facts, arrays)
 
     @staticmethod
     def load(path: str | Path, device: str | torch.device = "cpu") -> "Avatar":
-        if not Path(path).is_file():
-            raise NsfError(f"{path}: there is no such file. Give a .nsf avatar, as `nsf fit` writes.")
-        try:
-            with safe_open(path, "pt", device=str(device)) as file:
-                facts = json.loads((file.metadata() or {})["nsf"])
-                if facts["version"] > FORMAT_VERSION:
-                    raise NsfError(
-                        f"{path}: was made by a newer Blender NSF (format {facts['version']}). Update this one."
-                    )
-                return _unpacked(facts, {name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
-        except (SafetensorError, LookupError, TypeError, ValueError, RuntimeError, cv2.error) as error:
-            raise NsfError(
-                f"{path}: is not a .nsf avatar, or is damaged or cut short. Copy or fit it again."
-            ) from error
+        with reading_arrays(path, "nsf", FORMAT_VERSION, "a .nsf avatar", "Copy or fit it again.", device) as contents:
+            return _unpacked(*contents)
 
 
 def _packed(body: Body, name: str) -> dict[str, Tensor]:
@@ -113,7 +93,7 @@ def _packed(body: Body, name: str) -> dict[str, Tensor]:
         "bones": bones.byte(),
         "joints": body.joints,
     }
-    return {f"{name}.{part}": value for part, value in parts.items()}
+    return within(name, parts)
 
 
 def _body(arrays: dict[str, Tensor], name: str) -> Body:
@@ -133,14 +113,10 @@ def _check_mesh(vertices: Tensor, faces: Tensor) -> None:
 
 
 def _unpacked(facts: dict, arrays: dict[str, Tensor]) -> Avatar:
-    if not all(value.isfinite().all() for value in arrays.values()):
-        raise ValueError("not finite")
-    surface, state = (
-        _body(arrays, "surface"),
-        {k.removeprefix("field."): v for k, v in arrays.items() if k.startswith("field.")},
-    )
+    surface, state = _body(arrays, "surface"), under("field", arrays)
     _check_mesh(state["vertices"], state["faces"])
-    field = SurfaceField(state["vertices"], state["faces"]).to(surface.vertices.device).requires_grad_(False)
+    kind = {"default": SurfaceField, "paper": PaperField}[facts.get("decoder", "default")]
+    field = kind(state["vertices"], state["faces"]).to(surface.vertices.device).requires_grad_(False).eval()
     field.load_state_dict(state)
     uv = texture = None
     if "texture" in arrays:

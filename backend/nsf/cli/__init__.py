@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from nsf import __version__
-from nsf.cli import avatars, captures, motions, serving, studies, videos
+from nsf.cli import avatars, captures, motions, serving, studies, training, videos
 from nsf.errors import explain
 
 
@@ -13,7 +13,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="nsf", description="Rigged, textured avatars from a depth camera.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (avatars, motions, captures, videos, studies, serving):
+    for module in (avatars, motions, captures, training, videos, studies, serving):
         module.add_commands(commands)
     options = parser.parse_args(arguments)
     try:

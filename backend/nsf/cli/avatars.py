@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nsf.cli.captures import add_capture_options, open_from_options
 from nsf.cli.common import Commands, add_command, add_device, add_mesh, add_output, progress_bar
+from nsf.cli.training import add_training_options, announce_training
 
 
 def add_commands(commands: Commands) -> None:
@@ -16,7 +17,10 @@ def add_commands(commands: Commands) -> None:
         add_mesh(parser)
         add_device(parser)
         add_capture_options(parser)
-    fitting.add_argument("--preset", choices=("draft", "default"), default="default")
+    add_training_options(fitting)
+    fitting.add_argument(
+        "--decoder", type=Path, metavar="FILE", help="freeze this decoder from `nsf train`, and learn only the person"
+    )
     fitting.add_argument(
         "--body", type=Path, metavar="SMPL_FILE", help="a licensed model, in place of the built-in body"
     )
@@ -36,6 +40,7 @@ def fit(options: argparse.Namespace) -> None:
     from nsf.fit import fit_avatar
     from nsf.preview import write_preview
 
+    checkpoint = announce_training(options)
     with progress_bar() as progress:
         avatar = fit_avatar(
             capture,
@@ -44,9 +49,15 @@ def fit(options: argparse.Namespace) -> None:
             mesh=options.mesh,
             poses=options.poses,
             body=options.body,
+            decoder=options.decoder,
+            steps=options.steps,
+            seed=options.seed,
+            checkpoint=checkpoint,
             progress=progress,
         )
     avatar.save(options.output)
+    if options.preset == "paper":
+        checkpoint.unlink(missing_ok=True)
     preview = options.output.with_name(f"{options.output.name}.png")
     write_preview(avatar.rig(), preview)
     print(*avatar.report.lines(), f"Saved {options.output}, with a preview in {preview}", sep="\n")

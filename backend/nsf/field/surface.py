@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,19 +23,24 @@ class Places:
     corners: Tensor
     barycentrics: Tensor
 
+    def __getitem__(self, chosen: slice) -> "Places":
+        return Places(*(part[chosen] for part in vars(self).values()))
+
 
 class SurfaceField(nn.Module):
     """The mesh that carries the features (`vertices` in the stance, `faces`) is independent of the mesh decoded."""
 
     vertices: Tensor
     faces: Tensor
+    decoder: Any
+    """A `SeparableDecoder`, unless a subclass reads another."""
 
-    def __init__(self, vertices: Tensor, faces: Tensor) -> None:
+    def __init__(self, vertices: Tensor, faces: Tensor, decoder: nn.Module | None = None) -> None:
         super().__init__()
         self.register_buffer("vertices", vertices)
         self.register_buffer("faces", faces)
         self.features = nn.Parameter(torch.zeros(len(vertices), FEATURES))
-        self.decoder = SeparableDecoder()
+        self.decoder = decoder or SeparableDecoder()
 
     def locate(self, mesh: Body, chosen: Tensor | slice = slice(None)) -> Places:
         points = in_stance(mesh)[chosen]
@@ -47,7 +53,11 @@ class SurfaceField(nn.Module):
             interpolate(self.features, places.corners, places.barycentrics), places.points, places.weights
         )
 
+    def key_weights(self, rotations: Tensor) -> Tensor:
+        """(T, K) within -1 to 1, for `rotations` (T, 24, 3, 3)."""
+        return self.decoder.encoder(rotations)
+
     @torch.no_grad()
     def bake(self, mesh: Body, chosen: Tensor | slice = slice(None)) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         """Shape keys (K, V, 3) for any mesh on the surface, and what gives their weights (T, K) from rotations."""
-        return self.keys(self.locate(mesh, chosen)).transpose(0, 1).contiguous(), self.decoder.encoder
+        return self.keys(self.locate(mesh, chosen)).transpose(0, 1).contiguous(), self.key_weights

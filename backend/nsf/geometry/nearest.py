@@ -1,5 +1,8 @@
 """Nearest points and closest triangles. The CPU has quick kernels; CUDA runs their plain torch references."""
 
+from collections.abc import Callable
+from functools import cache
+
 import numba
 import numpy as np
 import torch
@@ -27,15 +30,36 @@ def nearest_points_reference(queries: Tensor, points: Tensor, count: int = 1) ->
 def closest_triangles(queries: Tensor, vertices: Tensor, faces: Tensor, candidates: int = 6) -> tuple[Tensor, Tensor]:
     """The closest face (N,) to each of `queries` (N, 3), and the barycentric weights (N, 3) of its closest point.
 
-    Only the `candidates` faces with the nearest centres are tried, which suits meshes of even triangles.
+    Only the `candidates` faces with the nearest centres are tried, which suits meshes of even triangles. On CUDA,
+    Kaolin tries them all, where it is installed.
     """
     triangles = vertices[faces]
-    near = nearest_points(queries, triangles.mean(1), min(candidates, len(faces)))
+    if queries.is_cuda and len(queries) and _kaolin_query():
+        near = kaolin_closest_faces(queries, triangles)[:, None]
+    else:
+        near = nearest_points(queries, triangles.mean(1), min(candidates, len(faces)))
     relative = triangles[near] - queries[:, None, None]
     weights = closest_to_origin(relative)
     best = (weights[..., None] * relative).sum(-2).square().sum(-1).argmin(1)
     rows = torch.arange(len(queries), device=queries.device)
     return near[rows, best], weights[rows, best]
+
+
+def kaolin_closest_faces(queries: Tensor, triangles: Tensor) -> Tensor:
+    """The index (N,) of the closest of `triangles` (F, 3, 3) to each of `queries` (N, 3)."""
+    query = _kaolin_query()
+    assert query, "Kaolin is not installed"
+    _, faces, _ = query(*(part.detach().contiguous()[None] for part in (queries, triangles)))
+    return faces[0]
+
+
+@cache
+def _kaolin_query() -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]] | None:
+    try:
+        from kaolin.metrics.trianglemesh import point_to_mesh_distance
+    except ImportError:  # Also what a build for another version of torch raises.
+        return None
+    return point_to_mesh_distance
 
 
 def closest_to_origin(triangles: Tensor) -> Tensor:

@@ -1,0 +1,78 @@
+"""The default decoder, learned from one person or from several at once."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from nsf.field import team, train
+from nsf.field.descent import Course, Lesson, descend, seeded, tied_copy
+from nsf.field.study import Study
+from nsf.field.surface import SurfaceField
+from nsf.fusion.meshes import remesh
+from nsf.geometry.mesh import neighbour_mean
+from nsf.geometry.rotations import to_matrix
+from nsf.progress import Progress
+from nsf.scan import Scan
+from nsf.tracking.deform import Demands, demands
+from nsf.tracking.discs import FINE_DISCS, Discs, lay_discs
+from nsf.tracking.proxy import Proxy
+from nsf.tracking.track import loosened, polish
+
+
+def learn_separable(study: Study, progress: Progress) -> dict[int, tuple[SurfaceField, Scan]]:
+    """Each person's field, and their scan with the poses that were tracked against it."""
+    assert isinstance(study.steps, int)
+    scans, decoder, steps = dict(study.scans), study.networks["decoder"], study.steps
+    carriers = study.carriers(lambda person: remesh(scans[person].surface, scans[person].body, "128"))
+    fields = {person: SurfaceField(*mesh, tied_copy(decoder)).to(mesh[0].device) for person, mesh in carriers.items()}
+    if team.size() == len(scans) == 1:
+        [(person, scan)] = scans.items()
+        with seeded(scan.track.states.device, study.seed):
+            track = train.train_field(fields[person], scan.surface, scan.evidence, scan.track, steps, progress)
+        return {person: (fields[person], replace(scan, track=track))}
+
+    def decay(step: int) -> float:
+        return (1 + math.cos(math.pi * step / steps)) / 2
+
+    def proxy(person: int) -> Proxy:
+        scan = scans[person]
+        return loosened(train.field_proxy(fields[person], scan.surface, discs[person]), scan.evidence, scan.track)
+
+    discs: dict[int, Discs] = {person: lay_discs(scan.surface, FINE_DISCS) for person, scan in scans.items()}
+    for person, scan in scans.items():
+        fields[person].decoder.encoder.remember(to_matrix(scan.track.states[scan.track.good, 1:]))
+    for index in range(train.ROUNDS):
+        course = Course(f"field{index}", study.seed, steps, 0.01, 0.05, decay)
+        lessons = [_lesson(person, fields[person], scan, proxy(person), course) for person, scan in scans.items()]
+        part = progress.part(index / train.ROUNDS, (index + 1) / train.ROUNDS)
+        descend(decoder, lessons, course, study.checkpoint, part)
+        for person, scan in scans.items():
+            scans[person] = replace(scan, track=polish(proxy(person), scan.evidence, scan.track, 0.003, 4))
+    return {person: (fields[person], scan) for person, scan in scans.items()}
+
+
+def _lesson(person: int, field: SurfaceField, scan: Scan, proxy: Proxy, course: Course) -> Lesson:
+    """The costs that `train_field` descends, with the depth matched once to the field as it stands in `proxy`."""
+    frames = scan.track.some(train.FRAMES)
+    states, places = scan.track.states[frames], field.locate(scan.surface, proxy.discs.chosen)
+    rotations, wanted = to_matrix(states[:, 1:]), demands(proxy, scan.evidence, frames, states, 0.004)
+    assert proxy.displace
+    gradient = wanted.gradient - wanted.times(proxy.displace(frames, states))
+    roughness = proxy.discs.roughness(states.new_full((len(proxy.discs),), train.KEY_SLOPE**-2))
+    mean, looks = neighbour_mean(field.faces, len(field.vertices)), min(len(frames), 24)
+
+    def loss(step: int) -> Tensor:
+        with torch.no_grad():  # Features that no disc reads take after their neighbours.
+            field.features.lerp_(mean @ field.features, 0.1 * course.decay(step))
+        drawn, keys = torch.randperm(len(frames), device=frames.device)[: train.BATCH], field.keys(places)
+        offsets = (field.key_weights(rotations[drawn]) @ keys.permute(1, 2, 0).flatten(1)).unflatten(1, (3, -1))
+        keys = keys.flatten(1)
+        with torch.no_grad():  # Both costs are quadratic, so their gradients are written down instead of traced.
+            batch = Demands(wanted.curvature[drawn], gradient[drawn])
+            pull = (batch.times(offsets) + batch.gradient) * (looks / len(drawn))
+            restraint = torch.addmm(keys, roughness, keys, beta=train.KEY_SPREAD**-2)
+        return (offsets * pull).sum() + (keys * restraint).sum()
+
+    return Lesson(person, field.features, loss, {})
