@@ -77,10 +77,10 @@ def run(steps: Steps[Result], show: Callable[[Status], None] = lambda status: No
 
 
 def end(process: subprocess.Popen) -> None:
-    """Give a process a second to clear up after itself."""
+    """Give a process half a second to clear up after itself."""
     process.terminate()
     with suppress(subprocess.TimeoutExpired):
-        process.wait(1)
+        process.wait(0.5)
     process.kill()
     process.wait()
 

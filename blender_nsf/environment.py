@@ -1,6 +1,5 @@
 """Sets up a private Python environment for the backend. Nothing here needs bpy."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -8,8 +7,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
 
 from nsf.errors import NsfError
@@ -19,7 +17,9 @@ from .client import NO_CONSOLE, Job, Steps, end
 
 TORCH = "torch==2.13.0"  # The release that the tests run on.
 PYTHONS = ("python3", "python", "python3.13", "python3.12", "python3.11")
-CAN_HOST = "import ensurepip, ssl, sys, venv; sys.exit(sys.version_info < (3, 11))"
+CAN_HOST = (
+    "import importlib.util, sys; sys.exit(sys.version_info < (3, 11) or not importlib.util.find_spec('ensurepip'))"
+)
 
 
 @dataclass(frozen=True)
@@ -64,16 +64,15 @@ class Environment:
                 ]
                 yield from _step("Installing PyTorch", 0.15, [*uv, "--torch-backend", "auto", TORCH])
         yield from _step("Installing PyTorch", 0.2, [*install, TORCH])
-        yield from _step("Installing the backend", 0.6, [*install, "--force-reinstall", "--no-deps", self.wheel])
-        yield from _step("Installing libraries", 0.65, [*install, self.wheel])
+        yield from _step("Installing libraries", 0.6, [*install, self.wheel])
         yield from _step("Trying the backend", 0.85, [self.python, "-I", "-c", "import nsf.server.answers"])
         self._stamp.touch()  # Before the extras: if one has no build for this machine, all else still works.
         for extra in extras:
             yield from _step(f"Installing support for {extra}", 0.9, [*install, f"{self.wheel}[{extra}]"])
 
-    @cached_property
+    @property
     def _stamp(self) -> Path:
-        return self.folder / f"ready-{hashlib.sha256(self.wheel.read_bytes()).hexdigest()[:16]}"
+        return self.folder / f"ready-{self.wheel.stem}"
 
 
 def _host_python() -> Steps[str]:
@@ -105,7 +104,9 @@ def _step(stage: str, fraction: float, command: Sequence[str | Path]) -> Steps[s
             for line in process.stdout or ():
                 output += line
                 if download := re.search(r"Downloading (?:\S*/)?(\w+)\S* (\(.*\))", line):
-                    job.status = replace(job.status, stage=f"Downloading {download[1]} {download[2]}")
+                    job.status = Status(f"Downloading {download[1]} {download[2]}", fraction)
+                else:
+                    job.status = Status(stage, fraction)
         if process.returncode:
             print(output, end="", file=sys.stderr)
             cause = output.strip().rpartition("\n")[2]

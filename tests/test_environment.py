@@ -36,5 +36,9 @@ def test_set_up_explains_a_failure_resumes_and_notices_an_update(tmp_path, monke
     run(environment.set_up())
     assert environment.ready()
 
-    write_wheel(tmp_path, "blender_nsf", "1", {"nsf/server/answers.py": "# Changed"})
-    assert not Environment(environment.folder, wheel).ready()
+    updated = Environment(
+        environment.folder, write_wheel(tmp_path, "blender_nsf", "1+h0", {"nsf/server/answers.py": "1 / 0"})
+    )
+    assert not updated.ready()
+    with pytest.raises(NsfError, match="Trying the backend failed: ZeroDivisionError"):
+        run(updated.set_up())

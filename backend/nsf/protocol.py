@@ -10,12 +10,12 @@ import math
 from dataclasses import dataclass, fields
 from functools import cache
 from types import UnionType
-from typing import IO, Any, ClassVar, Generic, TypeVar, get_args, get_origin, get_type_hints
+from typing import IO, Any, ClassVar, Generic, TypeVar, get_args, get_origin
 
 import numpy as np
 
 VERSION = 1
-LONGEST_HEADER = 1 << 22
+LONGEST_HEADER = 1 << 22  # Bytes, as is the next.
 LARGEST_MESSAGE = 1 << 33
 DTYPES = ("|b1", "|u1", "<i4", "<i8", "<f4", "<f8")
 
@@ -370,5 +370,4 @@ def _checked(value: Any, expected: type) -> Any:
 
 @cache
 def _field_types(kind: Any) -> dict[str, Any]:
-    hints = get_type_hints(kind)
-    return {field.name: hints[field.name] for field in fields(kind)}
+    return {field.name: field.type for field in fields(kind)}

@@ -41,7 +41,7 @@ class NSF_OT_inspect(Long):
         if settings.sheet:
             bpy.data.images.remove(settings.sheet)
         settings.inspection, settings.sheet = "\n".join(found.lines), packed_image("Recording", found.picture or b"")
-        return found.lines[-1]
+        return "Inspected the recording"
 
 
 class NSF_OT_fit(Long):

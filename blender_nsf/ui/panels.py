@@ -4,6 +4,7 @@ import textwrap
 from time import monotonic
 from typing import ClassVar
 
+import blf
 import bpy
 from bpy.types import Context, UILayout
 
@@ -15,16 +16,21 @@ from ..scene.avatar import State
 from . import tasks
 
 HINT = "Stand 2 m from the camera, whole body in view, arms a little out. Turn round once, in about six seconds."
-PIXELS_PER_LETTER = 5.7  # Of the interface's font, with a margin for the box round the text.
+MARGINS = 60  # Pixels of a region that go to its tabs, the panel and a box.
 
 
 def paragraphs(layout: UILayout, text: str) -> None:
     """Labels do not wrap by themselves."""
-    width = int(bpy.context.region.width / bpy.context.preferences.system.ui_scale / PIXELS_PER_LETTER) - 9
-    column = layout.column(align=True)
+    scale = bpy.context.preferences.system.ui_scale
+    blf.size(0, bpy.context.preferences.ui_styles[0].widget.points * scale)
+    room, column = bpy.context.region.width - MARGINS * scale, layout.column(align=True)
     column.scale_y = 0.8
     for paragraph in text.splitlines():
-        for line in textwrap.wrap(paragraph, max(width, 16)):
+        for letters in range(max(int(room / scale / 5), 12), 11, -2):
+            lines = textwrap.wrap(paragraph, letters)
+            if all(blf.dimensions(0, line)[0] <= room for line in lines):
+                break
+        for line in lines:
             column.label(text=line, translate=False)
 
 

@@ -45,7 +45,12 @@ class NSF_PG_bone_map(bpy.types.PropertyGroup):
 
 
 class NSF_PG_settings(bpy.types.PropertyGroup):
-    recording: StringProperty(name="Recording", description="A recording, a folder of frames, or a frame in it", **PATH)
+    recording: StringProperty(
+        name="Recording",
+        description="A recording, a folder of frames, or a frame in it",
+        update=lambda self, context: self.property_unset("inspection"),
+        **PATH,
+    )
     preset: EnumProperty(name="Quality", items=QUALITIES)
     mesh: EnumProperty(name="Mesh", items=FITTED_MESHES)
     use_range: BoolProperty(name="Frames", description="Fit only some frames, counted from 0")

@@ -4,7 +4,9 @@ import os
 import signal
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
+from zipfile import ZipFile
 
 import bpy
 import numpy as np
@@ -33,6 +35,11 @@ numpy.save(sys.argv[2], [looking.vertices(bpy.data.objects["me body"], frame) fo
 def test_the_zip_passes_blenders_own_check(extension_zip):
     checker = Path(bpy.utils.system_resource("SCRIPTS"), "addons_core/bl_pkg/cli/blender_ext.py")
     subprocess.run([sys.executable, checker, "validate", extension_zip], check=True)
+
+
+def test_the_bundled_wheel_has_the_manifests_version_and_its_own_digest(extension_zip):
+    manifest = tomllib.loads(ZipFile(extension_zip).read("blender_manifest.toml").decode())
+    assert manifest["wheels"][0].startswith(f"./wheels/blender_nsf-{manifest['version']}+h")
 
 
 def test_a_file_saved_live_plays_anywhere_and_reopens_live(moving, truth, fitted, session, addon, tmp_path):
@@ -122,8 +129,8 @@ def test_a_lost_backend_is_reported_and_replaced(moving, truth, session, addon, 
 def test_cancelling_a_fit_ends_its_process_and_adds_nothing(session, addon, recording, monkeypatch):
     started, start = [], session._start
     monkeypatch.setattr(session, "_start", lambda: started.append(start()) or started[-1])
-    protocol = sys.modules["nsf.protocol"]
-    steps = addon("avatars").fit(session, protocol.Fit(protocol.Recording(str(recording))))
+    bpy.context.scene.nsf.recording = str(recording)
+    steps = addon("avatars").fit(session, addon("avatars").Fit(addon("ui.avatar_operators")._recording()))
     job = next(steps)
     while job.status.stage == "Starting":
         assert not job.wait(0.05)

@@ -13,7 +13,7 @@ from nsf.errors import Cancelled, NsfError, explain
 from nsf.progress import Progress, Update
 from nsf.protocol import Failure, Message, ProtocolError, Status, receive, send
 
-STATUS_INTERVAL = 0.1  # Seconds. A panel is not redrawn more often.
+STATUS_INTERVAL = 0.1  # Seconds. No panel is redrawn more often.
 
 
 def serve_standard_streams() -> None:
