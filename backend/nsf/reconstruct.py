@@ -26,6 +26,7 @@ from nsf.tracking.discs import DISCS, FINE_DISCS, lay_discs
 from nsf.tracking.evidence import Evidence, fingerprint, gather_evidence
 from nsf.tracking.search import find_jumps
 from nsf.tracking.track import Track, find_poses, loosened, polish, retrack
+from nsf.tracking.untangle import disc_faces, untangle
 from nsf.tracking.world import at_frames
 
 FRAMES_AT_ONCE = 200
@@ -82,12 +83,15 @@ def refined_surfaces(
     """The rig's vertices in each of `frames`, brought onto that frame's depth."""
     mesh = Body.of_one_shape(rig.vertices, rig.faces, rig.weights, rig.joints)
     proxy = loosened(field_proxy(field, mesh, lay_discs(mesh, FINE_DISCS)), evidence, track)
-    mean = neighbour_mean(rig.faces, len(rig.vertices))
+    mean, coarse = neighbour_mean(rig.faces, len(rig.vertices)), disc_faces(proxy, rig.faces)
     for some in frames.split(FRAMES_AT_ONCE):
         states, tied = track.states[some], (some.diff() == 1) & ~track.jumps[some[1:]]
         offsets = deform(proxy, evidence, some, states, tied, [0.02, 0.01, 0.007])
-        for frame, state, bones, offset in zip(
-            some.tolist(), states, state_bones(states, rig.joints), offsets, strict=True
-        ):
-            rest = rig.shaped(state[None, 1:])[0] + proxy.discs.to_vertices(offset.T.contiguous())
-            yield with_detail(skin(rest, rig.weights, bones), rig.faces, mean, views[frame], evidence.noise)
+        bones = state_bones(states, rig.joints)
+        assert proxy.displace
+        positions, normals, _ = proxy.pose(bones, offsets + proxy.displace(some, states))
+        for index, frame in enumerate(some.tolist()):
+            moves = torch.cat([offsets[index].T, untangle(proxy, coarse, positions[index].T, normals[index].T)], 1)
+            at_rest, as_posed = proxy.discs.to_vertices(moves).split(3, 1)
+            posed = skin(rig.shaped(states[None, index, 1:])[0] + at_rest, rig.weights, bones[index]) + as_posed
+            yield with_detail(posed, rig.faces, mean, views[frame], evidence.noise)

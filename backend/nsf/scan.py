@@ -67,8 +67,7 @@ def track_body(
 def fuse_scan(
     figure: Figure, views: list[View], evidence: Evidence, track: Track, settings: ScanSettings, progress: Progress
 ) -> Scan:
-    seen = sightings(figure.proxy(), evidence, track)
-    bare, body = figure.bare(), draped(figure.clothed(), figure.discs.to_vertices(seen[:, None])[:, 0])
+    bare, body = figure.bare(), _draped(figure, evidence, track)
     hem = find_hem(bare, evidence, track.good, track.states[track.good])
 
     def fused(
@@ -101,10 +100,14 @@ def fuse_scan(
         track = polish(figure.proxy(), evidence, track, 0.003, 3)
         DEBUG("again", figure.clothed(), track)
     surface, cloud, skinning = fused(
-        figure.clothed(), figure, track, 100, settings.points, 2 * evidence.noise, progress.part(0.7, 1)
+        _draped(figure, evidence, track), figure, track, 100, settings.points, 2 * evidence.noise, progress.part(0.7, 1)
     )
     body = Body.of_one_shape(body.vertices, body.faces, strongest_weights(body.weights), surface.joints)
     return _on_floor(Scan(views, evidence, track, surface, body, cloud, skinning))
+
+
+def _draped(figure: Figure, evidence: Evidence, track: Track) -> Body:
+    return draped(figure.clothed(), figure.discs, sightings(figure.proxy(), evidence, track))
 
 
 def _on_floor(scan: Scan) -> Scan:

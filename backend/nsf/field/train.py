@@ -17,7 +17,7 @@ from nsf.tracking.proxy import Proxy, make_proxy
 from nsf.tracking.track import Track, loosened, polish
 
 FRAMES, BATCH, ROUNDS = 200, 16, 2
-KEY_SPREAD = 0.06  # Metres; with the slope, how much evidence a key needs before it moves the surface.
+KEY_SPREAD = 0.15  # Metres; with the slope, how much evidence a key needs before it moves the surface.
 KEY_SLOPE = 0.02
 
 
@@ -71,7 +71,8 @@ def _descend(
     wanted = demands(proxy, evidence, frames, states, 0.004)
     assert proxy.displace
     gradient = wanted.gradient - wanted.times(proxy.displace(frames, states))
-    roughness = discs.roughness(states.new_full((len(discs),), KEY_SLOPE**-2))
+    firmness = proxy.firmness().clamp(max=2)
+    roughness = discs.roughness(firmness / KEY_SLOPE**2)
     mean = neighbour_mean(field.faces, len(field.vertices))
     looks = min(len(frames), 24)  # Neighbouring frames repeat each other.
 
@@ -90,7 +91,9 @@ def _descend(
         # Both costs are quadratic, so their gradients are written down instead of traced.
         batch = Demands(wanted.curvature[draws[step]], gradient[draws[step]])
         pull = (batch.times(offsets) + batch.gradient) * (looks / len(offsets))
-        restraint = torch.addmm(keys.flatten(1), roughness, keys.flatten(1), beta=KEY_SPREAD**-2).view_as(keys)
+        restraint = torch.addmm(
+            firmness[:, None] * keys.flatten(1), roughness, keys.flatten(1), beta=KEY_SPREAD**-2
+        ).view_as(keys)
         optimiser.zero_grad()
         torch.autograd.backward([offsets, keys], [pull, restraint])
         optimiser.step()

@@ -39,10 +39,10 @@ def unposed_cloud(
         roots, turned, found = unpose(steady.mT, normals.mT, proxy.weights[nearest], bones, field)
         head_on = (-dot(points, normals) / dot(points, points).sqrt()).clamp(min=0)
         weights = (head_on + 0.2) * dot(take(disc_normals, nearest), normals).add(0.3).clamp(0, 1) * found
-        parts.append((roots.flatten(0, 1), turned.flatten(0, 1), weights.flatten()))
-    points, normals, weights = (torch.cat(part) for part in zip(*parts, strict=True))
+        parts.append((roots.flatten(0, 1), turned.flatten(0, 1), weights.flatten(), proxy.looseness[nearest].flatten()))
+    points, normals, weights, looseness = (torch.cat(part) for part in zip(*parts, strict=True))
     kept = weights > 0.02
-    return Cloud(points[kept], normals[kept], weights[kept] * SEEN_AREA / len(weights))
+    return Cloud(points[kept], normals[kept], weights[kept] * SEEN_AREA / len(weights), looseness[kept])
 
 
 def _around(values: Tensor, positions: Tensor, links: Tensor, nearest: Tensor, points: Tensor) -> Tensor:

@@ -21,9 +21,12 @@ class Cloud:
     normals: Tensor
     weights: Tensor
     """Square metres, scaled so that a place seen head-on in every frame has as much weight as it has area."""
+    looseness: Tensor
+    """Metres by which the cloth at each point strays from frame to frame."""
 
     def thinned(self, stride: int, first: int = 0) -> "Cloud":
-        return Cloud(self.points[first::stride], self.normals[first::stride], stride * self.weights[first::stride])
+        some = slice(first, None, stride)
+        return Cloud(self.points[some], self.normals[some], stride * self.weights[some], self.looseness[some])
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class SignedDistance:
         weights = cloud.weights * agreement / (1 + (distances / (0.006 + width)).square())
         weights *= distances.abs() < 0.7 * REACH
         feet = level.stencil(cloud.points - distances[:, None] * outwards)
-        scatter = weights * (1 + (distances / (DETAIL * width)).square().clamp(max=100) / looks)
+        scatter = weights * (1 + (distances.square() + cloud.looseness.square()) / ((DETAIL * width) ** 2 * looks))
         total, mass = (blur(feet.spread(part), passes) for part in (weights * distances, scatter))
         # A sheet of weight w per square metre leaves w * spacing ** 3 / (2.5 * width) on the nodes that it runs through.
         mass += DOUBT * level.spacing**3 / (2.5 * width)
@@ -74,7 +77,7 @@ def distance_to_mesh(
     vertices: Tensor, faces: Tensor, grid: Grid, inside: Tensor | None = None, ignored: Tensor | None = None
 ) -> SignedDistance:
     """Of a closed mesh, or of the solid `inside` (X, Y, Z), whose border is that mesh but for its `ignored` (V,) vertices."""
-    inside = grid.inside(vertices, faces) if inside is None else inside
+    inside = grid.winding(vertices, faces) > 0 if inside is None else inside
     rough = SignedDistance(
         grid, blur(rough_distance(inside, max(round(REACH / grid.spacing), 3)), 1).mul_(grid.spacing)
     )
@@ -84,7 +87,7 @@ def distance_to_mesh(
     vertices, counted = vertices[:, :3], vertices[:, 3] == 0
     areas = vertex_areas(vertices, faces)
     exposed = rough(vertices).abs() < grid.spacing  # The others are buried where the mesh runs through itself.
-    cloud = Cloud(vertices, normalize(areas, dim=1, eps=1e-20), areas.norm(dim=1) * exposed * counted)
+    cloud = Cloud(vertices, normalize(areas, dim=1, eps=1e-20), areas.norm(dim=1) * exposed * counted, 0 * areas[:, 0])
     for _ in range(2):
         rough = rough.corrected(cloud, 0.8 * grid.spacing, torch.inf)
     return rough

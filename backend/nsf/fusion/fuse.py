@@ -13,6 +13,7 @@ from nsf.fusion.skirt import bridged, skirt_weights, under_skirt
 from nsf.fusion.stance import from_stance, in_stance
 from nsf.fusion.unpose import SkinningField, diffuse_weights
 from nsf.geometry.mesh import neighbour_mean, smooth, vertex_normals
+from nsf.tracking.discs import Discs
 
 WIDTHS = (0.024, 0.012, 0.012, 0.007, 0.005, 0.005, 0.005)  # Metres: the size of the detail that each pass adds.
 DRAPING = 60
@@ -27,28 +28,35 @@ def skinning_field(body: Body) -> SkinningField:
     return diffuse_weights(points[::stride], weights[::stride])
 
 
-def draped(body: Body, seen: Tensor) -> Body:
-    """Cloth spans the hollows that no camera saw into, such as armpits. `seen` (V,) runs from 0 to 1."""
+def draped(body: Body, discs: Discs, seen: Tensor) -> Body:
+    """Cloth spans the hollows that no camera saw into, such as armpits. `seen` (M,) runs from 0 to 1."""
     ends = [JOINT[f"{side}_{name}"] for side in ("left", "right") for name in ("wrist", "hand", "foot")]
-    free = ((1 - seen) * (1 - body.weights[:, [*ends, JOINT["head"]]].sum(1)))[:, None]
-    vertices, mean = body.vertices, neighbour_mean(body.faces, len(body.vertices))
+    free = ((1 - seen) * (1 - body.weights[discs.chosen][:, [*ends, JOINT["head"]]].sum(1)))[:, None]
+    start, outwards = body.vertices[discs.chosen], discs.directions[discs.chosen]
+    points, lean = start, _tangential(start[discs.links].mean(1) - start, outwards)
     for _ in range(DRAPING):
-        pull = mean @ vertices - vertices
-        outwards = (pull * vertex_normals(vertices, body.faces)).sum(1, keepdim=True) > 0
-        vertices = vertices + 0.8 * free * outwards * pull
-    return replace(body, vertices=vertices)
+        pull = points[discs.links].mean(1) - points - lean
+        points = points + 0.8 * free * pull * ((pull * outwards).sum(1, keepdim=True) > 0)
+    return replace(body, vertices=body.vertices + discs.to_vertices(points - start))
+
+
+def _tangential(vectors: Tensor, normals: Tensor) -> Tensor:
+    return vectors - normals * (vectors * normals).sum(1, keepdim=True)
 
 
 def with_skirt(bare: Body, clothed: Body, hem: float, resolution: int) -> Body:
     """The clothed body with its legs joined down to the height `hem`."""
     vertices, joints = in_stance(clothed), clothed.joints
-    grid = grid_for(vertices, resolution)
-    inside = bridged(grid.inside(vertices, clothed.faces), under_skirt(grid.axis(1), joints, hem), grid.spacing)
-    skirt, faces = even_mesh(
-        distance_to_mesh(vertices, clothed.faces, grid, inside, under_skirt(vertices[:, 1], joints, hem))
-    )
+    # Offsets from the body taper off below a hem, where there is only leg.
+    below = ((vertices[:, 1:2] - hem + 0.16) / 0.06).clamp(0, 1) * (vertices[:, 1:2] < hem + 0.02)
+    vertices, grid = vertices.lerp(in_stance(bare), below), grid_for(vertices, resolution)
+    inside = bridged(grid.winding(vertices, clothed.faces) > 0, under_skirt(grid.axis(1), joints, hem), grid.spacing)
+    distance = distance_to_mesh(vertices, clothed.faces, grid, inside, under_skirt(vertices[:, 1], joints, hem))
+    skirt, faces = even_mesh(distance)
+    mean = neighbour_mean(faces, len(skirt))
+    skirt = torch.where(under_skirt(skirt[:, 1:2], joints, hem - 0.02), smooth(skirt, mean, 12), skirt)
     weights = skirt_weights(skirt, skinning_field(clothed)(skirt), bare, hem)
-    return from_stance(skirt, faces, strongest_weights(smooth(weights, neighbour_mean(faces, len(skirt)), 10)), joints)
+    return from_stance(skirt, faces, strongest_weights(smooth(weights, mean, 10)), joints)
 
 
 def fuse(template: Body, cloud: Cloud, resolution: int, finest: float, looks: float) -> SignedDistance:

@@ -14,6 +14,7 @@ from nsf.tracking.evidence import Evidence
 
 LEVELS = torch.linspace(0.4, 1.9, 16, device="cpu")  # Down the legs: 0 at the hips, 1 at the knees, 2 at the ankles.
 FRAMES = 60
+HANGING = 0.3  # The share of a skirt's weight that stays with the pelvis, from which it hangs.
 SPANNED = 0.7  # Cloth between the legs is nearly as far forward as on them; between trouser legs there is a cleft.
 
 
@@ -68,13 +69,17 @@ def skirt_weights(points: Tensor, weights: Tensor, bare: Body, hem: float) -> Te
     clear = (points - skin[nearest_points(points, skin)[:, 0]]).norm(dim=1).div(0.04).clamp(max=1)
     clear = torch.maximum(clear, (points[:, 1] - hem - 0.02) / 0.04).clamp(max=1)
     hanging = clear * ((hips[1] - points[:, 1]) / 0.12).clamp(0, 1) * (points[:, 1] > hem - 0.02)
-    return weights.lerp(sides[1].lerp(sides[0], across), hanging[:, None])
+    cloth = (1 - HANGING) * sides[1].lerp(sides[0], across)
+    cloth[:, JOINT["pelvis"]] += HANGING
+    return weights.lerp(cloth, hanging[:, None])
 
 
 def bridged(inside: Tensor, rows: Tensor, spacing: float) -> Tensor:
-    """The solid `inside` (X, Y, Z) with a plain skirt in `rows` (Y,): filled from side to side, and rounded off."""
+    """The solid `inside` (X, Y, Z) with a plain skirt in `rows` (Y,): filled from side to side, never narrowing downwards."""
     filled = inside.cummax(0).values & inside.flip(0).cummax(0).values.flip(0)
     zone = rows.nonzero()[:, 0]
     result = inside.clone()
-    result[:, zone] = blur(filled[:, zone].float(), round(2 * (0.025 / spacing) ** 2)) > 0.5
+    result[:, zone] = (
+        blur(filled[:, zone].flip(1).cummax(1).values.flip(1).float(), round(2 * (0.025 / spacing) ** 2)) > 0.5
+    )
     return result

@@ -71,10 +71,10 @@ class Grid:
         weights = torch.stack([a * b * c for a in (1 - x, x) for b in (1 - y, y) for c in (1 - z, z)], 1)
         return Stencil(((i * rows + j) * columns + k)[:, None] + steps, weights, self.shape)
 
-    def inside(self, vertices: Tensor, faces: Tensor) -> Tensor:
-        """(X, Y, Z) bool: the nodes within a closed mesh, which may run through itself."""
+    def winding(self, vertices: Tensor, faces: Tensor) -> Tensor:
+        """(X, Y, Z): how many times a closed mesh, which may run through itself, encloses each node."""
         below = crossings((vertices - self.origin).double() / self.spacing + 1e-6, faces, list(self.shape))
-        return below[..., :-1].cumsum(2, dtype=torch.int16) < 0
+        return below[..., :-1].cumsum(2, dtype=torch.int16).neg_()
 
     def contour(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """The largest closed piece of the surface at which `values` are 0. They are negative inside."""

@@ -22,6 +22,7 @@ NORMAL_REACH = 0.035  # In matching, normals 60 degrees apart are as bad as poin
 TRESPASSING = 8  # Rows are kept for the worst one in so many discs,
 CONTACTS = 16  # and for so many of the worst overlaps.
 GENERIC = 0.4
+SLACK = 0.5
 DAMPING = 30.0  # Keeps a step near 0.2 radians where the data say little.
 
 
@@ -118,7 +119,12 @@ def measure(proxy: Proxy, evidence: Evidence, frames: Tensor, states: Tensor, fo
         *from_disc(matched[:, :3] - seen[:, :3], mean * agreement.rsqrt()[:, None], proxy.radius),
     )
 
-    parts = zip(pulled, _trespassers(evidence, frames, positions, seen), _contacts(proxy, balls), strict=True)
+    parts = zip(
+        pulled,
+        _trespassers(evidence, frames, positions, SLACK * proxy.looseness, seen),
+        _contacts(proxy, balls),
+        strict=True,
+    )
     owners, positions, directions, errors = (torch.cat(part, -1) for part in parts)
     share = torch.full_like(errors, disc_share(proxy))
     share[:, : focus.points] = MEASUREMENTS / focus.points
@@ -136,11 +142,14 @@ def measure(proxy: Proxy, evidence: Evidence, frames: Tensor, states: Tensor, fo
     return Rows(bones, owners, positions, directions, errors, scales.sqrt(), weights, costs)
 
 
-def _trespassers(evidence: Evidence, frames: Tensor, positions: Tensor, seen: Tensor) -> tuple[Tensor, ...]:
+def _trespassers(
+    evidence: Evidence, frames: Tensor, positions: Tensor, slack: Tensor, seen: Tensor
+) -> tuple[Tensor, ...]:
     in_front, outside, outwards = evidence.look_up(frames, positions)
     floors = evidence.floors[frames, :, None]
     sunk = -(floors[:, :3].mT @ positions)[:, 0] - floors[:, 3]
-    in_front = in_front - (0.008 + 2 * evidence.noise)
+    in_front = in_front - (0.008 + 2 * evidence.noise + slack)
+    outside = outside - slack
     depth = torch.maximum(torch.where(outside > 0, outside, in_front.clamp(max=0.03)), sunk)
     depth, owners = depth.topk(depth.shape[1] // TRESPASSING, sorted=False)
     positions, (outside, in_front, sunk) = (

@@ -10,10 +10,9 @@ from nsf.tracking.align import Focus, batches, measure, rest_pushes
 from nsf.tracking.evidence import POINTS, Evidence
 from nsf.tracking.proxy import Proxy
 
-SLOPE = 0.03  # With `SPREAD`, sets how far over the surface an offset carries: about 10 cm.
-SPREAD = 0.2
-ADAPT = True
-DRIFT = 0.06  # With `SPREAD`, sets how long an offset lasts once it is out of sight: about three frames.
+SLOPE = 0.045  # With `SPREAD`, sets how far over the surface an offset carries: about 10 cm.
+SPREAD = 0.35
+DRIFT = 0.15  # With `SPREAD`, sets how long an offset lasts once it is out of sight: about three frames.
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def deform(
     """Rest-pose offsets (B, 3, M) beyond the proxy's own. `tied` (B - 1,) says which frames follow on as video."""
     offsets = states.new_zeros(len(frames), 3, len(proxy.discs))
     place = frames.new_zeros(len(evidence)).index_put_((frames,), torch.arange(len(frames), device=frames.device))
-    firmness = (proxy.looseness / 0.01).square().add(0.1).reciprocal() if ADAPT else torch.ones_like(proxy.looseness)
+    firmness = proxy.firmness()
     roughness, ties = proxy.discs.roughness(firmness / SLOPE**2), tied[:, None, None] * firmness / DRIFT**2
 
     def displace(some: Tensor, their_states: Tensor) -> Tensor:

@@ -52,6 +52,10 @@ class Proxy:
     displace: Callable[[Tensor, Tensor], Tensor] | None = None
     """Rest-pose offsets (B, 3, M) of the discs, given frames (B,) and their states."""
 
+    def firmness(self) -> Tensor:
+        """(M,) how much harder than cloth that strays by a centimetre each disc resists being moved."""
+        return 1 / ((self.looseness / 0.01).square() + 0.1)
+
     def pose(self, bones: Tensor, offsets: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """The discs' positions and normals (B, 3, M), and the balls' centres (B, 3, balls)."""
         rows, discs = bones.transpose(1, 2), len(self.discs)

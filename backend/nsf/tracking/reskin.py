@@ -58,15 +58,15 @@ def _pulls(points: Tensor, weights: Tensor, bones: Tensor) -> Tensor:
 
 def _solve(proxy: Proxy, curvature: Tensor, gradient: Tensor) -> Tensor:
     """The change (M, 24). A disc can turn to the joints next to its own, and no weight goes below 0."""
-    weights = proxy.weights
+    weights, firmness = proxy.weights, proxy.firmness().clamp(max=1)[:, None]
     free = (weights @ neighbouring_joints().to(weights) > 0.1) & (
         weights[:, JOINT["left_wrist"] :].sum(1, keepdim=True) < 0.9
     )
-    roughness, change = proxy.discs.roughness(torch.full_like(weights[:, 0], SLOPE**-2)), torch.zeros_like(weights)
-    diagonal = curvature.diagonal(dim1=1, dim2=2) + 2 / SLOPE**2
+    roughness, change = proxy.discs.roughness(firmness[:, 0] / SLOPE**2), torch.zeros_like(weights)
+    diagonal = curvature.diagonal(dim1=1, dim2=2) + 2 * firmness / SLOPE**2
 
     def apply(values: Tensor) -> Tensor:
-        return torch.addmm(values, roughness, values, beta=SPREAD**-2) + (curvature * values[:, None]).sum(2)
+        return torch.addmm(firmness * values, roughness, values, beta=SPREAD**-2) + (curvature * values[:, None]).sum(2)
 
     for _ in range(3):
         change += conjugate_gradients(apply, -gradient - apply(change), lambda residual: free * residual / diagonal, 25)

@@ -8,8 +8,8 @@ from torch import Tensor
 from nsf.body.model import Body
 from nsf.capture.recording import spread
 from nsf.progress import Progress
-from nsf.tracking.align import CONTACTS, Focus, batches, measure
-from nsf.tracking.evidence import POINTS, Evidence
+from nsf.tracking.align import CONTACTS, Focus, batches, dot, measure, state_bones
+from nsf.tracking.evidence import Evidence
 from nsf.tracking.proxy import Proxy
 from nsf.tracking.search import Guess, Search, find_jumps, turn_between
 from nsf.tracking.shape import Figure, fit_shape, make_figure
@@ -135,11 +135,10 @@ def errors(proxy: Proxy, evidence: Evidence, states: Tensor) -> tuple[Tensor, Te
 
 def sightings(proxy: Proxy, evidence: Evidence, track: Track) -> Tensor:
     """(M,) how well each disc was seen: 0 for never, 1 for a third as often as usual or more."""
-    frames, hits = track.some(SHAPE_FRAMES), track.states.new_zeros(len(proxy.discs))
-    for batch in batches(len(frames), frames.device):
-        rows = measure(proxy, evidence, frames[batch], track.states[frames[batch]], Focus(0.01, POINTS))
-        head_on = (rows.directions[:, 2].abs() > 0.35) & (rows.errors < 2 * rows.scales)
-        hits.index_add_(0, rows.owners[:, :POINTS].flatten(), head_on[:, :POINTS].flatten().float())
+    frames = track.some(SHAPE_FRAMES)
+    positions, normals, _ = proxy.pose(state_bones(track.states[frames], proxy.joints))
+    on_top = evidence.look_up(frames, positions)[0].abs() < 0.02 + proxy.looseness
+    hits = (on_top & (dot(positions, normals) < -0.4 * positions[:, 2])).sum(0).float()
     return (SEEN * hits / hits.quantile(0.75).clamp(min=1)).clamp(max=1)
 
 

@@ -1,0 +1,31 @@
+"""Skinning folds thick clothes through themselves at armpits and elbows. Real cloth meets itself and stops."""
+
+from torch import Tensor
+
+from nsf.body.skeleton import JOINT
+from nsf.geometry.grid import Grid
+from nsf.tracking.proxy import Proxy
+
+SPACING = 0.012
+STEPS = 40
+
+
+def disc_faces(proxy: Proxy, faces: Tensor) -> Tensor:
+    """The mesh's faces with each corner moved to its nearest disc: a coarse surface that is still closed."""
+    corners = proxy.discs.nearest[faces, 0]
+    return corners[(corners != corners.roll(1, 1)).all(1)]
+
+
+def untangle(proxy: Proxy, faces: Tensor, positions: Tensor, normals: Tensor) -> Tensor:
+    """Moves (M, 3) that draw the buried ones of the posed discs (M, 3) taut between the rest. `faces` join discs."""
+    grid = Grid.around(positions, SPACING, margin=2 * SPACING)
+    winding = grid.winding(positions, faces)
+    nodes = [((positions + side * SPACING * normals - grid.origin) / SPACING).round().long() for side in (-1, 1)]
+    # Open skin has the body once on one side and not at all on the other.
+    buried = (sum(winding[node.unbind(1)] for node in nodes) - 1).abs() > 1  # type: ignore[union-attr]
+    buried = proxy.discs.blurred(buried.float(), 1) > 0.3
+    free = (buried & (proxy.weights[:, JOINT["left_wrist"] :].sum(1) < 0.1)).nonzero()[:, 0]
+    points, links = positions.clone(), proxy.discs.links[free]
+    for _ in range(STEPS):
+        points[free] = points[links].mean(1)
+    return points - positions
