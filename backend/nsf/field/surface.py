@@ -39,7 +39,7 @@ class SurfaceField(nn.Module):
         super().__init__()
         self.register_buffer("vertices", vertices)
         self.register_buffer("faces", faces)
-        self.features = nn.Parameter(torch.zeros(len(vertices), FEATURES))
+        self.features = nn.Parameter(vertices.new_zeros(len(vertices), FEATURES))
         self.decoder = decoder or SeparableDecoder()
 
     def locate(self, mesh: Body, chosen: Tensor | slice = slice(None)) -> Places:

@@ -26,7 +26,7 @@ def learn_separable(study: Study, progress: Progress) -> dict[int, tuple[Surface
     assert isinstance(study.steps, int)
     scans, decoder, steps = dict(study.scans), study.networks["decoder"], study.steps
     carriers = study.carriers(lambda person: remesh(scans[person].surface, scans[person].body, "128"))
-    fields = {person: SurfaceField(*mesh, tied_copy(decoder)).to(mesh[0].device) for person, mesh in carriers.items()}
+    fields = {person: SurfaceField(*mesh, tied_copy(decoder)) for person, mesh in carriers.items()}
     if team.size() == len(scans) == 1:
         [(person, scan)] = scans.items()
         with seeded(scan.track.states.device, study.seed):

@@ -1,0 +1,197 @@
+"""The paper preset beside the default, decoder speed, shared decoders, few-shot fits and mesh kinds.
+
+    python scripts/benchmarks/research.py CASES [TABLE ...]
+
+All of it takes about three quarters of an hour of one core. Times are CPU time: set OMP_NUM_THREADS=1,
+OPENBLAS_NUM_THREADS=1 and NUMBA_NUM_THREADS=1 for them to be wall time too.
+"""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nsf.avatar import Avatar
+from nsf.body.model import built_in_body
+from nsf.capture.reading import Capture, open_capture
+from nsf.capture.recording import spread
+from nsf.evaluate import Scores, evaluate
+from nsf.field.decoder_file import save_networks
+from nsf.fit import PRESETS, Stages, finish, fit_avatar, learn, plan_study, scan_capture
+from nsf.frames import Frames
+from nsf.frames_file import load_truth
+from nsf.fusion.meshes import MESH_KINDS, remesh
+from nsf.geometry.rotations import to_matrix
+from nsf.paper.field import PaperField
+from nsf.reconstruct import reconstruct_capture
+from nsf.rig import Rig
+from nsf.scan import Scan
+from nsf.simulate.sample import sample_motion
+
+PERSON = "casual"  # The case for the tables that take one person.
+SCORED = 9  # Frames of each capture, evenly spaced.
+SHORT_STEPS, LONG_STEPS = 600, 6000
+CPU = torch.device("cpu")
+
+
+def timed(work: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:
+    start = time.process_time()
+    return work(*arguments, **options), time.process_time() - start
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def table(title: str, *columns: str) -> None:
+    print(f"\n### {title}\n")
+    row(*columns)
+    print("|---" * len(columns) + "|")
+
+
+def people(cases: Path) -> list[Path]:
+    return sorted(path.parent for path in cases.glob("*/fit_truth.npz"))
+
+
+@cache
+def scanned(case: Path) -> tuple[Scan, float]:
+    """Both presets track in the same way, so each capture is tracked once."""
+    return timed(scan_capture, open_capture(case / "fit"), built_in_body(), PRESETS["default"], Stages())
+
+
+@cache
+def trained(group: tuple[Path, ...], preset: str, steps: int | None = None) -> tuple[list[Avatar], Any, float]:
+    """Untextured avatars under one decoder, the networks, and the seconds of learning."""
+    settings, scans = PRESETS[preset], {person: scanned(case)[0] for person, case in enumerate(group)}
+    study = replace(plan_study(settings, CPU, steps), scans=scans)
+    learned, seconds = timed(learn, study, settings)
+    avatars = [
+        finish(scan, field, replace(open_capture(case / "fit"), has_color=False), settings, Stages())
+        for case, (field, scan) in zip(group, learned.values(), strict=True)
+    ]
+    return avatars, study.networks, seconds
+
+
+def score(avatar: Avatar, case: Path, part: str, frames: Sequence[int] | None = None, **options: Any) -> Scores:
+    """On `part` of a case, or on only some `frames` of it."""
+    capture, truth = open_capture(case / part), load_truth(case / f"{part}_truth.npz")
+    frames = range(len(capture)) if frames is None else frames
+    found = reconstruct_capture(avatar, excerpt(capture, frames), **{"pose_only": True} | options)
+    picks = spread(range(len(frames)), SCORED)
+    truth = replace(truth, vertices=truth.vertices[[frames[pick] for pick in picks]])
+    return evaluate(Frames(found.vertices[picks], found.faces), truth, every=1)
+
+
+def excerpt(capture: Capture, frames: Sequence[int]) -> Capture:
+    return replace(capture, count=len(frames), read=lambda index: capture.frame(frames[index]))
+
+
+def three(scores: Scores) -> str:
+    return f"{scores.cd_cm:.2f} / {scores.nc:.3f} / {scores.iou:.3f}"
+
+
+def presets(cases: Path) -> None:
+    case = cases / PERSON
+    title = f"Default and paper presets on `{PERSON}`, after {scanned(case)[1]:.0f} s of tracking and fusing for both"
+    table(title, "Preset", "Steps", "Learning, s", "Seen: CD cm / NC / IoU", "Unseen poses: CD cm / NC / IoU")
+    usual, (_, _, seconds) = PRESETS["default"].steps, trained((case,), "default", None)
+    slope = (trained((case,), "default", 2 * usual)[2] - seconds) / usual
+    equal = usual + round((trained((case,), "paper", SHORT_STEPS)[2] - seconds) / slope)
+    runs = ("default", None), ("default", equal), ("paper", SHORT_STEPS), ("paper", None), ("paper", LONG_STEPS)
+    for preset, steps in runs:
+        [avatar], _, seconds = trained((case,), preset, steps)
+        scores = (three(score(avatar, case, part)) for part in ("fit", "unseen"))
+        row(preset, steps or f"{PRESETS[preset].steps} (as it comes)", f"{seconds:.0f}", *scores)
+
+
+def decoders(cases: Path) -> None:
+    [default], [paper] = trained((cases / PERSON,), "default", None)[0], trained((cases / PERSON,), "paper", None)[0]
+    poses = torch.from_numpy(default.performance.poses).float()
+    columns = "Default", "Paper's decoder", "Ratio", "Default, skinned", "Paper's, baked and skinned"
+    table("Milliseconds for one frame, posed one at a time", "Vertices", *columns)
+    for count in (6890, 27_554, 88_000):
+        _decoder_row(default, paper, count, poses)
+
+    table("The paper's decoder baked to keys: root mean square over `body`, mm", "Poses", "Offset", "Error of the keys")
+    mesh, field = remesh(paper.surface, paper.body, "body"), paper.field
+    assert isinstance(field, PaperField)
+    keys, encoder = field.bake(mesh)
+    for name, some in (("captured", poses), ("a walk with a wave", torch.from_numpy(sample_motion().poses).float())):
+        rotations = to_matrix(some[spread(range(len(some)), 20)])
+        exact = field.offsets(field.locate(mesh), rotations)
+        parts = exact, torch.tensordot(encoder(rotations), keys, 1) - exact
+        row(name, *(f"{1000 * part.square().sum(2).mean().sqrt():.2f}" for part in parts))
+
+
+def _decoder_row(default: Avatar, paper: Avatar, count: int, poses: torch.Tensor) -> None:
+    """On `count` vertices of the finest mesh, some of them twice if it has fewer."""
+    mesh, field = default.surface, paper.field
+    assert isinstance(field, PaperField)
+    chosen = torch.arange(count) % len(mesh.vertices)
+    rig, baked = (
+        Rig(mesh.joints, mesh.vertices[chosen], mesh.faces, mesh.weights[chosen], *each.field.bake(mesh, chosen))
+        for each in (default, paper)
+    )
+    places, origin = field.locate(mesh, chosen), torch.zeros(1, 3)
+
+    def median_ms(work: Callable[[torch.Tensor], object], repeats: int = 51) -> float:
+        return 1000 * sorted(timed(work, pose[None])[1] for pose in poses[:repeats])[repeats // 2]
+
+    quick, slow = median_ms(rig.shaped), median_ms(lambda pose: field.offsets(places, to_matrix(pose)), 5)
+    skinned = median_ms(lambda pose: rig.posed(pose, origin)), median_ms(lambda pose: baked.posed(pose, origin))
+    row(f"{count:,}", f"{quick:.2f}", f"{slow:.0f}", f"{slow / quick:.0f}", *(f"{each:.2f}" for each in skinned))
+
+
+def shared(cases: Path) -> None:
+    group = tuple(people(cases))
+    columns = "Seen, own", "Seen, shared", "Unseen, own", "Unseen, shared"
+    table(f"A decoder for each person, and one shared by all {len(group)}: CD, cm", "Case", *columns)
+    for case, together in zip(group, trained(group, "default", None)[0], strict=True):
+        pair = trained((case,), "default", None)[0][0], together
+        row(case.name, *(f"{score(each, case, part).cd_cm:.2f}" for part in ("fit", "unseen") for each in pair))
+
+
+def few_shot(cases: Path) -> None:
+    case = cases / PERSON
+    others, capture = tuple(each for each in people(cases) if each != case), open_capture(case / "fit")
+    columns = "Frames", "Decoder", "Whole fit, s", "Those frames: CD cm / NC / IoU", "Unseen poses: CD cm / NC / IoU"
+    table(f"`{PERSON}` as a new person, with decoders trained on the other {len(others)}", *columns)
+    runs = [(10, "default", False), *((count, "default", True) for count in (10, 20, 50)), (10, "paper", True)]
+    with tempfile.TemporaryDirectory() as folder:
+        for count, preset, frozen in runs:
+            frames, steps = spread(range(len(capture)), count), SHORT_STEPS if preset == "paper" else None
+            decoder = Path(folder, preset) if frozen else None
+            if decoder:
+                save_networks(trained(others, preset, steps)[1], decoder)
+            avatar, seconds = timed(
+                fit_avatar, excerpt(capture, frames), preset=preset, device="cpu", decoder=decoder, steps=steps
+            )
+            scores = three(score(avatar, case, "fit", frames)), three(score(avatar, case, "unseen"))
+            row(count, f"{preset}, {'frozen' if frozen else 'learned afresh'}", f"{seconds:.0f}", *scores)
+
+
+def meshes(cases: Path) -> None:
+    case = cases / PERSON
+    [avatar], _, _ = trained((case,), "default", None)
+    table(f"Mesh kinds from one default fit of `{PERSON}`", "Mesh", "Vertices", "Seen: CD cm / NC / IoU")
+    for kind in MESH_KINDS:
+        row(f"`{kind}`", f"{len(avatar.rig(kind).vertices):,}", three(score(avatar, case, "fit", mesh=kind)))
+
+
+TABLES = {each.__name__: each for each in (presets, decoders, shared, few_shot, meshes)}
+
+
+@torch.no_grad()
+def run(cases: Path, names: Sequence[str] = tuple(TABLES)) -> None:
+    for name in names:
+        TABLES[name](cases)
+
+
+if __name__ == "__main__":
+    run(Path(sys.argv[1]), sys.argv[2:] or tuple(TABLES))
