@@ -121,7 +121,7 @@ class Recording(Message):
 
 @dataclass(frozen=True)
 class Deformation(Message):
-    """A mesh with shape keys, 1 m at its longest, and the orthographic camera that circles its origin."""
+    """A mesh with shape keys, 1 m at its longest, and the camera that circles its origin."""
 
     surface: Surface
     keys: np.ndarray
@@ -130,8 +130,12 @@ class Deformation(Message):
     """(T, K)"""
     turns: np.ndarray
     """(T, 3) axis-angle rotations of the camera, from looking along +y."""
-    views: np.ndarray
-    """(T, 3): how far the camera's axis lies right of and above the origin, and the height that it sees."""
+    places: np.ndarray
+    """(T, 3): where the camera is before that turn."""
+    heights: np.ndarray | None
+    """(T,): how much an orthographic camera sees from top to bottom."""
+    angle: float
+    """The same for a perspective one, in radians."""
     aspect: float
     fps: float
     report: list[str]
@@ -270,6 +274,7 @@ class ReconstructVideo(Request[Deformation]):
     first: int = 0
     last: int | None = None
     reference: int | None = None
+    order: str | None = None
     tracks: ClipTracks | None = None
 
 

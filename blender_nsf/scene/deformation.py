@@ -21,7 +21,6 @@ from .objects import leave_edit_modes, linked, select_alone
 from .skeleton import quaternions
 
 RECORD = "nsf_video"
-CAMERA_DISTANCE = 3.0  # Metres. Any distance clear of the mesh gives the same orthographic picture.
 
 
 def add_deformation(name: str, result: Deformation) -> bpy.types.Object:
@@ -36,12 +35,15 @@ def add_deformation(name: str, result: Deformation) -> bpy.types.Object:
     pivot, camera = linked(f"{name} pivot", None, body), bpy.data.cameras.new(f"{name} camera")
     pivot.rotation_mode, pivot.empty_display_size = "QUATERNION", 0.1
     add_curves(new_action(pivot, pivot.name), "rotation_quaternion", frames, quaternions(result.turns))
-    camera.type, camera.sensor_fit = "ORTHO", "VERTICAL"
-    add_curves(new_action(camera, f"{name} zoom"), "ortho_scale", frames, result.views[:, 2:])
+    camera.sensor_fit = "VERTICAL"
+    if result.heights is None:
+        camera.angle_y = result.angle
+    else:
+        camera.type = "ORTHO"
+        add_curves(new_action(camera, f"{name} zoom"), "ortho_scale", frames, result.heights[:, None])
     scene.camera = linked(camera.name, camera, pivot)
     scene.camera.rotation_euler = (math.pi / 2, 0, 0)
-    places = np.insert(result.views[:, :2], 1, -CAMERA_DISTANCE, axis=1)
-    add_curves(new_action(scene.camera, camera.name), "location", frames, places)
+    add_curves(new_action(scene.camera, camera.name), "location", frames, result.places)
     scene.render.resolution_x = 2 * round(scene.render.resolution_y * result.aspect / 2)
 
     plot = packed_image(f"{name} codes", result.plot)
@@ -51,7 +53,7 @@ def add_deformation(name: str, result: Deformation) -> bpy.types.Object:
 
 
 def flip_depth(body: bpy.types.Object) -> None:
-    """Swap the mesh and the camera's path for their mirror twins, which give the very same picture."""
+    """Swap the mesh and the camera's path for their mirror twins, which footage can hardly tell from them."""
     leave_edit_modes()
     keys = body.data.shape_keys
     for key in keys.key_blocks:

@@ -197,8 +197,14 @@ class NSF_PT_video(Closed):
             layout.template_ID(settings, "clip", open="clip.open")
         else:
             layout.prop(settings, "video", text="", placeholder="Video, image folder or tracks")
-            layout.prop(settings, "mask")
-            _optional(layout, settings, "use_box", "box")
+            if settings.video_is_tracks:
+                layout.prop(settings, "order")
+            else:
+                layout.prop(settings, "mask")
+                layout.prop(settings, "use_box")
+                column = layout.column(align=True)
+                for index, side in enumerate(("Left", "Top", "Width", "Height") if settings.use_box else ()):
+                    column.prop(settings, "box", index=index, text=side)
         _optional(layout, settings, "use_video_range", "video_first", "video_last")
         for name in ("reference", "video_preset", "fixed_camera"):
             layout.prop(settings, name)

@@ -2,7 +2,7 @@
 """The add-on's preferences."""
 
 import bpy
-from bpy.props import BoolProperty, EnumProperty, StringProperty
+from bpy.props import EnumProperty, StringProperty
 
 from ..installed import session
 from .panels import draw_backend, draw_status
@@ -32,7 +32,6 @@ class NSF_AP_preferences(bpy.types.AddonPreferences):
         description="Your licensed SMPL, SMPL-H or SMPL-X model (.pkl or .npz). Empty fits the built-in body",
         subtype="FILE_PATH",
     )
-    realsense: BoolProperty(name="RealSense recordings", description="Have set-up install Intel's library")
     device_in_use: StringProperty()
 
     def draw(self, context: bpy.types.Context) -> None:
@@ -40,8 +39,8 @@ class NSF_AP_preferences(bpy.types.AddonPreferences):
         layout.use_property_split = True
         draw_status(layout)
         draw_backend(layout)
-        for name in ("python", "device", "smpl_file", "realsense"):
+        for name in ("python", "device", "smpl_file"):
             layout.prop(self, name)
         if not self.python and session.command():
-            layout.label(text="A SMPL file and RealSense recordings each need one more library:", icon="INFO")
+            layout.label(text="After choosing a SMPL file, set up again: that adds the smplx library.", icon="INFO")
             layout.operator("nsf.set_up", text="Set up backend again")

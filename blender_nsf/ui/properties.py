@@ -94,6 +94,11 @@ class NSF_PG_settings(bpy.types.PropertyGroup):
     box: IntVectorProperty(
         name="Box", description="Left, top, width and height in pixels", size=4, min=0, default=(0, 0, 640, 480)
     )
+    order: EnumProperty(
+        name="Order",
+        description="What the first axis of the array of tracks counts",
+        items=[(order, order.title(), "") for order in ("auto", "frames", "points")],
+    )
     use_video_range: BoolProperty(name="Frames", description="Use only some frames, counted from 0")
     video_first: IntProperty(name="First", min=0)
     video_last: IntProperty(name="Last", min=0, default=99)
@@ -109,3 +114,7 @@ class NSF_PG_settings(bpy.types.PropertyGroup):
         ),
     )
     fixed_camera: BoolProperty(name="Fixed camera", description="Put all of the motion into the shape keys")
+
+    @property
+    def video_is_tracks(self) -> bool:
+        return self.video.lower().endswith((".npz", ".npy", ".mat"))

@@ -29,8 +29,7 @@ class NSF_OT_set_up(Long):
         if not bpy.app.online_access:
             raise NsfError('Set-up downloads libraries. Turn on "Allow Online Access" first.')
         session.close()
-        wanted = {"recordings": True, "smplx": preferences().smpl_file, "realsense": preferences().realsense}
-        yield from environment().set_up([extra for extra, needed in wanted.items() if needed])
+        yield from environment().set_up(["recordings", "smplx"] if preferences().smpl_file else ["recordings"])
         return (yield from note_device())
 
 

@@ -105,8 +105,9 @@ class Long(Quick):
             self.report({"ERROR"}, f'"{current.label}" is still running. Wait for it, or cancel it.')
             return {"CANCELLED"}
         self._task = current = Task(self.bl_label, self.steps())
-        self._timer = context.window_manager.event_timer_add(0.2, window=context.window)
-        context.window_manager.modal_handler_add(self)
+        with context.temp_override(window=context.window_manager.windows[0]):  # Closing Preferences must not end it.
+            self._timer = context.window_manager.event_timer_add(0.2, window=context.window)
+            context.window_manager.modal_handler_add(self)
         return {"RUNNING_MODAL"}
 
     def modal(self, context: bpy.types.Context, event: bpy.types.Event) -> set[str]:
@@ -142,10 +143,11 @@ class Long(Quick):
 def _in_panel_terms(problem: str) -> str:
     """The library's remedies name the command's options."""
     if "pip install" in problem and not preferences().python:
-        return f'{problem.partition(". Install")[0]}. Press "Set up backend again" in the add-on\'s preferences.'
+        return f'{problem.rpartition(". ")[0]}. Press "Set up backend again" in the add-on\'s preferences.'
+    problem = problem.replace("--order points or --order frames", "--order")
     problem = re.sub(r"a bone map \(--bone-map.*", 'the "Bone map" panel.', problem)
     return re.sub(
-        r"--(intrinsics|depth-scale|head)\b", lambda name: f'"{name[1].replace("-", " ").capitalize()}"', problem
+        r"--(intrinsics|depth-scale|head|order)\b", lambda name: f'"{name[1].replace("-", " ").capitalize()}"', problem
     )
 
 

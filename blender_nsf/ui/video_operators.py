@@ -28,6 +28,9 @@ def _video_request() -> ReconstructVideo:
     if settings.video_kind == "CLIP" and settings.clip:
         tracks = deformation.clip_tracks(settings.clip, first + settings.reference)
         return replace(request, source=settings.clip.name, reference=first + settings.reference, tracks=tracks)
+    if settings.video_kind == "FILE" and settings.video_is_tracks:
+        order = None if settings.order == "auto" else settings.order
+        return replace(request, source=str(full_path(settings.video)), order=order)
     if settings.video_kind == "FILE" and settings.video:
         box, mask = settings.box[:] if settings.use_box else None, settings.mask and str(full_path(settings.mask))
         return replace(request, source=str(full_path(settings.video)), box=box and list(box), mask=mask or None)

@@ -91,6 +91,9 @@ def _column(bpy: Any, avatar: Path, mesh: str, folder: Path) -> dict[str, str]:
 
 def _film_errors(bpy: Any, folder: Path) -> Iterator[str]:
     """Scores what the scene's camera sees of the mesh that the operator leaves."""
+    from bpy_extras.object_utils import world_to_camera_view
+    from mathutils import Vector
+
     from nsf.nrsfm.sample import Film, swung, waving_cloth
 
     film = Film(swung(waving_cloth(72)))
@@ -104,9 +107,12 @@ def _film_errors(bpy: Any, folder: Path) -> Iterator[str]:
         width, height = bpy.context.object.active_material.node_tree.nodes["NSF Texture"].image.size
         for frame in range(1, 73):
             points, view = _vertices(bpy, bpy.context.object, frame), np.array(scene.camera.matrix_world)
-            points = (points - view[:3, 3]) @ view[:3, :3] * (1, -1, -1) * height / scene.camera.data.ortho_scale
-            seen.append(points + np.array([width - 1, height - 1, 0]) / 2)
-        yield f"{film.error(np.array(seen), seen[0][:, :2]):.4f}, {seconds:.1f} s"
+            seen.append((points - view[:3, 3]) @ view[:3, :3] * (1, -1, -1))
+        first = (Vector(point) for point in _vertices(bpy, bpy.context.object, 1))
+        x, y, _ = np.array([world_to_camera_view(scene, scene.camera, point) for point in first]).T
+        pixels = np.column_stack([x * width, (1 - y) * height]) - 0.5
+        in_pixels = np.array(seen) * pixels.std(0).mean() / seen[0][:, :2].std(0).mean()
+        yield f"{film.error(in_pixels, pixels):.4f}, {seconds:.1f} s"
 
 
 def _vertices(bpy: Any, body: Any, frame: int) -> np.ndarray:

@@ -6,9 +6,11 @@ import numpy as np
 
 from nsf.errors import NsfError
 from nsf.export.surface import png
-from nsf.motion.kinematics import axis_angles
+from nsf.motion.kinematics import axis_angles, turned
 from nsf.nrsfm.fit import reconstruct_video
+from nsf.nrsfm.glb import staging
 from nsf.nrsfm.plot import plot_codes
+from nsf.nrsfm.reading import read_tracks
 from nsf.nrsfm.tracks import MOST_FRAMES, Tracks
 from nsf.nrsfm.video import Video
 from nsf.progress import Progress
@@ -33,20 +35,16 @@ def reconstruct(request: ReconstructVideo, progress: Progress) -> Deformation:
     )
     if not len(mesh.faces):
         raise NsfError(f"{request.source}: the points lie on a line in the reference frame. Choose another.")
-    unit = 1 / float(np.ptp(mesh.mean, axis=0).max())
-    if mesh.texture is None:
-        middle, (width, height) = mesh.centres.mean(0), np.ptp(mesh.centres, axis=0) + 1.5 * mesh.scales.max() / unit
-    else:
-        height, width = mesh.texture.shape[:2]
-        middle = np.array([width - 1, height - 1]) / 2
-    views = np.column_stack([(middle - mesh.centres) * Y_UP[:2], np.full(len(mesh.scales), height)])
+    unit, camera = staging(mesh)
     return Deformation(
         to_surface(mesh.mean * Y_UP * unit, mesh.faces, mesh.uv, mesh.texture),
         z_up(mesh.keys * Y_UP * unit),
         mesh.weights,
-        z_up(-axis_angles(mesh.rotations) * Y_UP),
-        views * unit / mesh.scales[:, None],
-        float(width / height),
+        z_up(axis_angles(camera.rotations)),
+        z_up(turned(camera.rotations.swapaxes(1, 2), camera.positions)),
+        camera.height / mesh.scales if camera.orthographic else None,
+        0.0 if camera.orthographic else float(camera.height),
+        float(camera.aspect),
         float(mesh.fps),
         mesh.lines(),
         png(plot_codes(mesh)),
@@ -56,7 +54,7 @@ def reconstruct(request: ReconstructVideo, progress: Progress) -> Deformation:
 def _source(request: ReconstructVideo) -> str | Tracks:
     tracks, image = request.tracks, None
     if tracks is None:
-        return request.source
+        return read_tracks(request.source, request.order) if request.order else request.source
     if tracks.footage:
         video = Video(Path(tracks.footage), range(tracks.footage_frame, tracks.footage_frame + 1))
         image = next((frame[..., ::-1].copy() for frame in video), None)
