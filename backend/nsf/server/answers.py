@@ -20,20 +20,29 @@ from nsf.protocol import Array, AvatarFile, Character, Clip, Deformation, Messag
 from nsf.server.conversions import to_clip, y_up, y_up_rotations
 from nsf.server.rigs import LiveRig, make_character, reopen, scratch_file
 
+_ALL_THREADS = torch.get_num_threads()
 _rigs: dict[str, LiveRig] = {}
 
 
-@singledispatch
 def answer(request: Message, progress: Progress) -> Message:
+    # A pose gets one thread. Others would go on spinning after it, on cores that Blender needs just then.
+    threads = 1 if isinstance(request, protocol.Offsets) else _ALL_THREADS
+    if threads != torch.get_num_threads():
+        torch.set_num_threads(threads)
+    return _answer(request, progress)
+
+
+@singledispatch
+def _answer(request: Message, progress: Progress) -> Message:
     raise NsfError(f"{type(request).__name__} is not a request. Use the add-on that came with this backend.")
 
 
-@answer.register
+@_answer.register
 def _describe_device(request: protocol.DescribeDevice, progress: Progress) -> Text:
     return Text([describe_device(choose_device(request.device))])
 
 
-@answer.register
+@_answer.register
 def _inspect(request: protocol.Inspect, progress: Progress) -> Text:
     from nsf.capture.inspection import inspect_capture
 
@@ -42,7 +51,7 @@ def _inspect(request: protocol.Inspect, progress: Progress) -> Text:
     return Text([*lines, f"Problem: {found.problem}"] if found.problem else lines, png(found.sheet))
 
 
-@answer.register
+@_answer.register
 def _fit(request: protocol.Fit, progress: Progress) -> AvatarFile:
     from nsf.fit import fit_avatar
 
@@ -64,7 +73,7 @@ def _fit(request: protocol.Fit, progress: Progress) -> AvatarFile:
         return AvatarFile(path.read_bytes())
 
 
-@answer.register
+@_answer.register
 def _make_rig(request: protocol.MakeRig, progress: Progress) -> Character:
     progress.part(0, 1, "Making the mesh")(0.5)
     rig, character = make_character(request.data, request.mesh, request.source)
@@ -72,34 +81,34 @@ def _make_rig(request: protocol.MakeRig, progress: Progress) -> Character:
     return character
 
 
-@answer.register
+@_answer.register
 def _open_rig(request: protocol.OpenRig, progress: Progress) -> Text:
     _rigs[request.rig] = LiveRig(reopen(request.data, request.mesh, request.source, request.layout))
     return Text([])
 
 
-@answer.register
+@_answer.register
 def _offsets(request: protocol.Offsets, progress: Progress) -> Array:
     return Array(_rigs[request.rig].offsets(request.rotations))
 
 
-@answer.register
+@_answer.register
 def _basis_keys(request: protocol.BasisKeys, progress: Progress) -> Array:
     return Array(_rigs[request.rig].keys)
 
 
-@answer.register
+@_answer.register
 def _key_weights(request: protocol.KeyWeights, progress: Progress) -> Array:
     return Array(_rigs[request.rig].key_weights(request.rotations).numpy())
 
 
-@answer.register
+@_answer.register
 def _load_motion(request: protocol.LoadMotion, progress: Progress) -> Clip:
     joints, bone_map = y_up(request.joints), request.bone_map_file or request.bone_map
     return to_clip(load_motion(request.path, joints, request.fps, bone_map, up=request.up, person=request.person))
 
 
-@answer.register
+@_answer.register
 def _retarget(request: protocol.Retarget, progress: Progress) -> Clip:
     animation = SkeletonAnimation(
         request.names, request.parents.tolist(), request.rest, request.posed, request.fps, "z"
@@ -108,21 +117,21 @@ def _retarget(request: protocol.Retarget, progress: Progress) -> Clip:
         return to_clip(retarget(animation, y_up(request.joints), bone_map=request.bone_map))
 
 
-@answer.register
+@_answer.register
 def _save_motion(request: protocol.SaveMotion, progress: Progress) -> Text:
     motion = Motion(axis_angles(y_up_rotations(request.rotations)), y_up(request.pelvis), request.fps)
     save_motion(motion, request.path, y_up(request.joints))
     return Text([])
 
 
-@answer.register
+@_answer.register
 def _reconstruct_video(request: protocol.ReconstructVideo, progress: Progress) -> Deformation:
     from nsf.server.videos import reconstruct
 
     return reconstruct(request, progress)
 
 
-@answer.register
+@_answer.register
 def _simulate(request: protocol.Simulate, progress: Progress) -> Text:
     from nsf.simulate.filming import Studio, simulate_capture
     from nsf.simulate.scans import Scan

@@ -46,9 +46,8 @@ def make_character(data: bytes, mesh: str, source: str) -> tuple[Rig, Character]
     if kind.isdigit() and kind != str(avatar.resolution):
         parts = {"vertices": rig.vertices, "faces": rig.faces.int(), "bones": bones.byte(), "weights": weights}
         layout = save({name: part.contiguous() for name, part in parts.items()})
-    surface = to_surface(
-        *(None if part is None else part.numpy() for part in (rig.vertices, rig.faces, rig.uv, rig.texture))
-    )
+    uv, texture = (None if part is None else part.numpy() for part in (rig.uv, rig.texture))
+    surface = to_surface(rig.vertices.numpy(), rig.faces.numpy(), uv, texture)
     return rig, Character(
         hashlib.sha256(data + kind.encode() + (layout or b"")).hexdigest()[:32],
         layout,
