@@ -2,7 +2,7 @@
 
     python scripts/benchmarks/research.py CASES [TABLE ...]
 
-All of it takes about three quarters of an hour of one core. Times are CPU time: set OMP_NUM_THREADS=1,
+All of it takes about half an hour of one core. Times are CPU time: set OMP_NUM_THREADS=1,
 OPENBLAS_NUM_THREADS=1 and NUMBA_NUM_THREADS=1 for them to be wall time too.
 """
 
@@ -36,7 +36,7 @@ from nsf.simulate.sample import sample_motion
 
 PERSON = "casual"  # The case for the tables that take one person.
 SCORED = 9  # Frames of each capture, evenly spaced.
-SHORT_STEPS, LONG_STEPS = 600, 6000
+SHORT_STEPS = 1000  # Of the paper preset.
 CPU = torch.device("cpu")
 
 
@@ -101,9 +101,9 @@ def presets(cases: Path) -> None:
     title = f"Default and paper presets on `{PERSON}`, after {scanned(case)[1]:.0f} s of tracking and fusing for both"
     table(title, "Preset", "Steps", "Learning, s", "Seen: CD cm / NC / IoU", "Unseen poses: CD cm / NC / IoU")
     usual, (_, _, seconds) = PRESETS["default"].steps, trained((case,), "default", None)
-    slope = (trained((case,), "default", 2 * usual)[2] - seconds) / usual
+    slope = (trained((case,), "default", 8 * usual)[2] - seconds) / (7 * usual)
     equal = usual + round((trained((case,), "paper", SHORT_STEPS)[2] - seconds) / slope)
-    runs = ("default", None), ("default", equal), ("paper", SHORT_STEPS), ("paper", None), ("paper", LONG_STEPS)
+    runs = ("default", None), ("default", equal), ("paper", SHORT_STEPS), ("paper", None)
     for preset, steps in runs:
         [avatar], _, seconds = trained((case,), preset, steps)
         scores = (three(score(avatar, case, part)) for part in ("fit", "unseen"))
