@@ -7,9 +7,9 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 python=.venv/bin/python
-# bpy links against the first nine; its Workbench and EEVEE engines need the rest.
+# bpy links against the first nine; its Workbench and EEVEE engines need the next three, and the RealSense tests the last.
 libraries=(libgl1 libsm6 libice6 libx11-6 libxext6 libxfixes3 libxi6 libxkbcommon0 libxrender1
-    libegl1 libegl-mesa0 libgl1-mesa-dri)
+    libegl1 libegl-mesa0 libgl1-mesa-dri libusb-1.0-0)
 
 say() { echo "setup: $*" >&2; }
 

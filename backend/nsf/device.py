@@ -1,5 +1,9 @@
 """Where the tensors live."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numba
 import torch
 
 from nsf.errors import NsfError
@@ -12,6 +16,19 @@ def choose_device(name: str = "auto") -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise NsfError("torch finds no CUDA card. Use the cpu device, or install a CUDA build of torch.")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For long runs of tiny operations, where threads only wait for each other, and on a busy machine wait long."""
+    before = torch.get_num_threads(), numba.get_num_threads()
+    torch.set_num_threads(1)
+    numba.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before[0])
+        numba.set_num_threads(before[1])
 
 
 def describe_device(device: torch.device) -> str:

@@ -14,6 +14,7 @@ from nsf.body.model import Body, built_in_body
 from nsf.body.smpl_file import load_smpl_body
 from nsf.capture.person import find_person
 from nsf.capture.reading import Capture, open_capture
+from nsf.capture.recording import spread
 from nsf.device import choose_device, describe_device
 from nsf.errors import NsfError
 from nsf.field.decoder_file import load_networks
@@ -107,6 +108,8 @@ def fit_avatar(
         study = resumable(study, checkpoint, [capture], frames, *(path and Path(path).name for path in (poses, body)))
     model = (load_smpl_body(body) if body else built_in_body()).to(where)
     given = load_given_poses(poses) if poses else None
+    if given and len(given.poses) != len(capture):
+        raise NsfError(f"{poses}: holds {len(given.poses)} poses for {len(capture)} frames. Give one for each frame.")
     stage, rest = Stages(progress), 1 - learning_share(settings, study)
     scan = scan_capture(capture, model, settings, stage, 0.82 * rest, frames, given)
     with stage("Learning the clothes", 1 - rest) as part:
@@ -180,13 +183,20 @@ def finish(
 def _paint(
     scan: Scan, learned: SurfaceField, capture: Capture, settings: Preset, progress: Progress
 ) -> tuple[Tensor, Tensor]:
-    surface, frames, shots = scan.surface, scan.track.some(settings.shots), []
+    surface, good, colors = scan.surface, scan.track.good.tolist(), {}
+    for start in spread(range(len(good)), settings.shots):
+        # Where colour has a lower rate than depth, one of the next few frames has it.
+        for frame in good[start : start + 8]:
+            if (color := capture.frame(scan.views[frame].frame).color) is not None:
+                colors[frame] = color
+                break
+    frames, shots = scan.track.good.new_tensor(list(colors)), []
     rig = Rig(surface.joints, surface.vertices, surface.faces, surface.weights, *learned.bake(surface))
     surfaces = refined_surfaces(learned, rig, scan.evidence, scan.views, scan.track, frames)
     for frame in progress.part(0, 0.2).over(frames.tolist()):
-        view, posed = scan.views[frame], next(surfaces)
-        if (color := capture.frame(view.frame).color) is not None:
-            shots.append(Shot(posed, view, color, color.shape[1] // capture.camera.width))
+        shots.append(
+            Shot(next(surfaces), scan.views[frame], colors[frame], colors[frame].shape[1] // capture.camera.width)
+        )
     uv, bake = unwrap(surface.vertices, surface.faces), bake_vertex_colors if settings.paper else bake_texture
     return uv, bake(surface.vertices, surface.faces, uv, shots, settings.texture_size, progress.part(0.3, 1))
 

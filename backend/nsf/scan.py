@@ -18,10 +18,7 @@ from nsf.tracking.deform import sway
 from nsf.tracking.evidence import Evidence
 from nsf.tracking.reskin import reskin
 from nsf.tracking.shape import Figure, make_figure
-from nsf.tracking.track import Track, find_body, polish, reshape, retrack, sightings
-
-RESKINS = 2
-DEBUG = lambda *a: None
+from nsf.tracking.track import Track, check_fit, find_body, polish, reshape, retrack, sightings, with_given
 
 
 @dataclass(frozen=True)
@@ -53,14 +50,15 @@ def track_body(
 ) -> tuple[Figure, Track]:
     """Poses, body shape, joints and a first offset to the clothes."""
     figure, track = find_body(body, evidence, progress.part(0, 0.3))
-    DEBUG("first", figure.clothed(), track)
+    check_fit(figure.proxy(), evidence, track)
+    if given is not None:
+        track = polish(figure.proxy(), evidence, with_given(track, evidence, given), 0.02, 5)
     scales = (0.015, 0.008)[: 1 + settings.thorough]
     for index, scale in enumerate(scales):
         part = progress.part(0.3, 1).part(index / len(scales), (index + 1) / len(scales))
         figure, track = reshape(figure, evidence, track, scale, 4)
         _show(part, 0.4, figure.clothed())
         track = retrack(figure.proxy(), evidence, track, scale, index % 2 == 0, part.part(0.4, 1))
-        DEBUG("body", figure.clothed(), track)
     return figure, track
 
 
@@ -82,7 +80,6 @@ def fuse_scan(
         distance = fuse(template, cloud, settings.resolution, finest, min(8, len(frames) / 4))
         surface = skinned_surface(distance, skinning, template.joints)
         _show(part, 1, surface)
-        DEBUG("fused", surface, track)
         return surface, cloud, skinning
 
     if hem is not None:
@@ -92,13 +89,12 @@ def fuse_scan(
     if settings.thorough:
         figure, track = reshape(figure, evidence, track, 0.006, 3)
         track = retrack(figure.proxy(), evidence, track, 0.008, True, progress.part(0.3, 0.55))
-        for _ in range(RESKINS):
+        for _ in range(2):
             frames = track.some(60)
             figure = figure.wearing(reskin(figure.clothed(), figure.proxy(), evidence, frames, track.states[frames]))
             figure, track = reshape(figure, evidence, track, 0.002, 2)
         progress(0.65)
         track = polish(figure.proxy(), evidence, track, 0.003, 3)
-        DEBUG("again", figure.clothed(), track)
     surface, cloud, skinning = fused(
         _draped(figure, evidence, track), figure, track, 100, settings.points, 2 * evidence.noise, progress.part(0.7, 1)
     )

@@ -78,5 +78,6 @@ def neighbouring_joints() -> Tensor:
 
 def strongest_weights(weights: Tensor, count: int = 4) -> Tensor:
     """Keep each row's `count` largest weights, as game engines do, lowered so that none ends in a step."""
-    kept = (weights - weights.topk(count + 1, dim=-1).values[..., -1:]).clamp(min=0)
+    values, bones = weights.topk(count + 1, dim=-1)
+    kept = torch.zeros_like(weights).scatter_(-1, bones[..., :-1], values[..., :-1] - 0.999 * values[..., -1:])
     return kept / kept.sum(-1, keepdim=True)

@@ -16,8 +16,8 @@ from nsf.geometry.mesh import neighbour_mean, smooth, vertex_normals
 from nsf.tracking.discs import Discs
 
 WIDTHS = (0.024, 0.012, 0.012, 0.007, 0.005, 0.005, 0.005)  # Metres: the size of the detail that each pass adds.
-DRAPING = 60
-HANDS = 0.02
+DRAPING = 60  # Steps, enough to span a hollow of about 20 cm.
+HANDS = 0.02  # Fingers move and are few pixels wide, so points on them count this little against the body's.
 
 
 def skinning_field(body: Body) -> SkinningField:
@@ -60,7 +60,7 @@ def with_skirt(bare: Body, clothed: Body, hem: float, resolution: int) -> Body:
 
 
 def fuse(template: Body, cloud: Cloud, resolution: int, finest: float, looks: float) -> SignedDistance:
-    """Correct the `template` by the points, down to details `finest` metres wide. Hands and what was not seen stay."""
+    """Correct the `template` by the points, down to details `finest` metres wide. What was not seen stays."""
     vertices, wrist = in_stance(template), template.joints[JOINT["left_wrist"], 0]
     distance = distance_to_mesh(vertices, template.faces, grid_for(vertices, resolution))
     cloud = replace(cloud, weights=cloud.weights * ((wrist + 0.04 - cloud.points[:, 0].abs()) / 0.04).clamp(HANDS, 1))

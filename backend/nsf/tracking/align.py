@@ -21,8 +21,8 @@ MEASUREMENTS = 300.0  # Errors are shared between neighbouring points, so a fram
 NORMAL_REACH = 0.035  # In matching, normals 60 degrees apart are as bad as points this many metres apart.
 TRESPASSING = 8  # Rows are kept for the worst one in so many discs,
 CONTACTS = 16  # and for so many of the worst overlaps.
-GENERIC = 0.4
-SLACK = 0.5
+GENERIC = 0.4  # The pose prior's weight in one frame, whose neighbours carry it too.
+SLACK = 0.5  # Of its looseness, by which a disc may cross the outline. With none, swinging cloth is worn thin.
 DAMPING = 30.0  # Keeps a step near 0.2 radians where the data say little.
 
 

@@ -34,6 +34,8 @@ class Evidence:
     """(T, 4): the scales, then the shifts, from (x / z, y / z) to a cell's column and row."""
     floors: Tensor
     """(T, 4) planes; all zero where no floor was seen."""
+    cut: list[tuple[bool, bool]]
+    """Whether the person runs off the top and the bottom of the image."""
     numbers: list[int]
     """Each frame's index in the capture."""
     noise: float
@@ -73,7 +75,14 @@ def gather_evidence(
     floors = np.array([np.zeros(4) if view.floor is None else view.floor for view in views], np.float32)
     tensors = (torch.from_numpy(array).to(device) for array in (points, maps.reshape(-1, 4), windows, floors))
     sigma = float(np.median([noise(view) for view in views[:: 1 + len(views) // 10]]))
-    return Evidence(*tensors, numbers=[view.frame for view in views], noise=sigma)  # type: ignore[misc]
+    cut = [_runs_off(view, camera) for view in views]
+    return Evidence(*tensors, cut=cut, numbers=[view.frame for view in views], noise=sigma)  # type: ignore[misc]
+
+
+def _runs_off(view: View, camera: Camera) -> tuple[bool, bool]:
+    """Real sensors leave their last few rows empty."""
+    rows = view.top + np.flatnonzero(view.mask.any(1))
+    return bool(rows[0] < 0.03 * camera.height), bool(rows[-1] > 0.97 * camera.height)
 
 
 def sample_points(view: View, count: int) -> np.ndarray:

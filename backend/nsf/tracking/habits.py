@@ -15,7 +15,8 @@ from nsf.tracking.pose import UNKNOWNS, difference, ranges
 
 SEEN = 0.08  # Radians of doubt at which an angle counts as half seen.
 MIRROR = 0.25  # What one side does says this much about what the other side may do.
-SHRINK = 0.12  # The share of each angle's variance that no other angle explains, at the least.
+SHRINK = 0.3  # The share of each angle's variance that no other angle explains, at the least.
+TRUST = 0.3  # People are jerkier than a Gaussian process, so the depth must overrule it easily.
 NOVELTY = 0.15  # In the generic spread of a joint, how far it strays from habit even if it never moved.
 
 
@@ -72,7 +73,7 @@ def learn_habits(states: Tensor, curvature: Tensor, jumps: Tensor) -> Habits:
     ]
     memory = (sizes[0] / sizes[1]).sqrt().clamp(1, 30)  # Frames over which a pose changes.
     alone = torch.nn.functional.pad(~follows, (0, 0, 0, 1), value=True) & jumps[:, None]
-    shares = [torch.where(alone, 1, 1 / (4 * memory)), 1 / (2 * memory), 2 / 3]
+    shares = [torch.where(alone, 1, TRUST / (4 * memory)), TRUST / (2 * memory), TRUST * 2 / 3]
 
     precisions, weights = [], []
     for order, each in enumerate(values):

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from statistics import median
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from nsf.body.skeleton import JOINT
+from nsf.device import one_thread
 from nsf.geometry.nearest import match
 from nsf.geometry.rotations import to_axis_angle, to_matrix
 from nsf.progress import Progress
@@ -27,7 +29,7 @@ from nsf.tracking.align import (
 from nsf.tracking.evidence import Evidence
 from nsf.tracking.limbs import propose
 from nsf.tracking.pose import difference, moved, ranges
-from nsf.tracking.proxy import LIMBS, Proxy
+from nsf.tracking.proxy import LIMB_BALLS, LIMBS, Proxy
 
 HEADINGS = 12
 JUMP = 0.03  # Metres that a third of the surface moves between two frames that are stills, not video.
@@ -58,15 +60,26 @@ class Search:
         frames = torch.full((len(starts),), frame, device=starts.device)
         schedule = [Focus(self.scale * multiple, 768 if multiple <= 1.5 else 384) for multiple in reach]
         states = align(self.proxy, self.evidence, frames, starts, schedule, tether)
+        return self.judge(frames, states, tether)
+
+    def judge(self, frames: Tensor, states: Tensor, tether: Tether | None = None) -> list[Guess]:
         rows = measure(self.proxy, self.evidence, frames, states, Focus(self.scale))
         wrong = (rows.errors > (2.5 * rows.scales).clamp(min=LOST))[:, :-CONTACTS]
         lost = (self.proxy.limbs[:, rows.owners[:, :-CONTACTS]] & wrong).sum(2).T
         # Unexplained points beside the trunk may be any limb's.
         lost = lost + (wrong.sum(1, keepdim=True) - lost.sum(1, keepdim=True)) // 2
-        return [
-            Guess(*parts)
-            for parts in zip(states, total_cost(rows, states, tether).tolist(), lost.tolist(), strict=True)
+        costs = total_cost(rows, states, tether).tolist()
+        return [Guess(*parts) for parts in zip(states, costs, lost.tolist(), strict=True)]
+
+    def doubtful(self, states: Tensor, jumps: Tensor) -> list[bool]:
+        """The frames worth following again: those with a lost limb or a high cost, their neighbours, and stills."""
+        frames = torch.arange(len(states), device=states.device)
+        guesses = [
+            guess for some in batches(len(states), states.device) for guess in self.judge(frames[some], states[some])
         ]
+        usual = median(guess.cost for guess in guesses)
+        poor = [guess.cost > 1.25 * usual or max(guess.lost_rows) >= LOST_ROWS - 2 for guess in guesses]
+        return [jump or any(poor[max(frame - 2, 0) : frame + 3]) for frame, jump in enumerate(jumps.tolist())]
 
     def best(
         self, frame: int, starts: Tensor, tether: Tether | None = None, reach: tuple[float, ...] = (3, 2, 1.5, 1)
@@ -101,7 +114,7 @@ class Search:
             best = min(best, self.best(frame, merged[None], tether, (1.5, 1)), key=lambda g: g.cost)
         return best
 
-    def from_nothing(self, frame: int) -> list[Guess]:
+    def from_nothing(self, frame: int, headings: int = 4) -> list[Guess]:
         """The best pose for each of a few headings, best first."""
         evidence, device = self.evidence, self.evidence.points.device
         up, points = evidence.ups()[frame], evidence.points[frame, :3].T
@@ -112,46 +125,52 @@ class Search:
         starts = ranges(device)[0].repeat(HEADINGS, 1, 1)
         starts[:, 1] = to_axis_angle(to_matrix(angles * up) @ facing)
         starts[:, 0] = centre - 0.08 * forward
+        if evidence.cut[frame][0] != evidence.cut[frame][1]:  # Go by the end of the person that is in the picture.
+            sign = 1 if evidence.cut[frame][1] else -1
+            heights = self.proxy.pose(state_bones(0 * starts[:1], self.proxy.joints))[0][0, 1]
+            starts[:, 0] += sign * up * ((sign * (points - centre) @ up).max() - (sign * heights).max())
         starts[:, 1 + JOINT["left_shoulder"], 2], starts[:, 1 + JOINT["right_shoulder"], 2] = -1.05, 1.05
         stiff = Tether(starts, torch.cat([torch.ones(2, 3, device=device), ranges(device)[1, 2:] / 4]))
         rough = self.settle(frame, starts, stiff, (8, 6, 4, 3, 3))
         rough = self.settle(frame, torch.stack([guess.state for guess in rough]), None, (3, 2, 2, 1.5))
         distinct: list[Guess] = []
         for guess in sorted(rough, key=lambda g: g.cost):
-            if len(distinct) < 4 and all(turn_between(guess.state, other.state) > 0.9 for other in distinct):
+            if len(distinct) < headings and all(turn_between(guess.state, other.state) > 0.9 for other in distinct):
                 distinct.append(guess)
         return sorted((self.repair(frame, guess, rounds=3) for guess in distinct), key=lambda g: g.cost)
 
-    def follow(self, order: range, states: Tensor, known: Tensor, jumps: Tensor, progress: Progress) -> None:
-        """Carry the pose along `order` from its first frame. `states` are updated; the `known` ones compete."""
-        slack = _slack(states.device)
-        velocity, usual = torch.zeros_like(states[0]), []
-        known_frames, jumped = known.tolist(), jumps.tolist()
-        for before, frame in progress.over(list(zip(order, order[1:], strict=False))):
-            last, jump = states[before], jumped[max(before, frame)]
-            ahead = moved(last, velocity)
-            if jump:
-                tether = Tether(last[None], torch.cat([10 * slack[:2], 1.5 * slack[2:]]))
-                guess = self.best(frame, self._turned(frame, last), tether, (5, 4, 3, 2, 2, 1.5, 1, 1))
-            else:
-                tether = Tether(ahead[None], slack)
-                guess = self.best(frame, ahead[None], tether, (3, 2, 1.5, 1, 1))
-            if known_frames[frame]:
-                guess = self._cross(frame, guess, states[frame], tether)
-            guess = self.repair(frame, guess, tether)
-            if len(usual) > 3 and guess.cost > 2 * sorted(usual[-30:])[len(usual[-30:]) // 2]:
-                guess = min(
-                    guess, self.best(frame, self.from_nothing(frame)[0].state[None], tether, (1,)), key=lambda g: g.cost
-                )
-            usual.append(guess.cost)
-            states[frame] = guess.state
-            velocity = (0 if jump else 0.7) * difference(guess.state, last).clamp(-0.25, 0.25)
+    def follow(
+        self, order: range, states: Tensor, known: list[bool], wanted: list[bool], jumps: Tensor, progress: Progress
+    ) -> None:
+        """Carry the pose along `order` into the `wanted` frames. `states` are updated; the `known` ones compete."""
+        slack, jumped, costs = _slack(states.device), jumps.tolist(), []
+        with one_thread():
+            for place in progress.over(range(1, len(order))):
+                earlier, before, frame = order[max(place - 2, 0)], order[place - 1], order[place]
+                if not wanted[frame]:
+                    continue
+                last = states[before]
+                if jumped[max(before, frame)]:
+                    tether = Tether(last[None], torch.cat([10 * slack[:2], 1.5 * slack[2:]]))
+                    guess = self.best(frame, self._turned(frame, last), tether, (5, 4, 3, 2, 2, 1.5, 1, 1))
+                else:
+                    velocity = difference(last, states[earlier]).clamp(-0.25, 0.25) * (not jumped[max(earlier, before)])
+                    tether = Tether(moved(last, 0.7 * velocity)[None], slack)
+                    guess = self.best(frame, tether.states, tether, (3, 2, 1.5, 1, 1))
+                if known[frame]:
+                    guess = self._cross(frame, guess, states[frame], tether)
+                guess = self.repair(frame, guess, tether)
+                if len(costs) > 3 and guess.cost > 2 * median(costs[-30:]):
+                    fresh = self.best(frame, self.from_nothing(frame)[0].state[None], tether, (1,))
+                    guess = min(guess, fresh, key=lambda g: g.cost)
+                costs.append(guess.cost)
+                states[frame] = guess.state
 
     def _cross(self, frame: int, guess: Guess, rival: Tensor, tether: Tether) -> Guess:
         """The best mixture of two answers for one frame, limb by limb."""
         pair = torch.stack([guess.state, rival])
         balls = self.proxy.pose(state_bones(pair, self.proxy.joints))[2]
-        apart = (balls[0] - balls[1]).norm(dim=0)[: 6 * len(LIMBS)].view(len(LIMBS), -1).amax(1)
+        apart = (balls[0] - balls[1]).norm(dim=0)[: len(LIMB_BALLS) * len(LIMBS)].view(len(LIMBS), -1).amax(1)
         limbs = [limb for limb, distance in enumerate(apart.tolist()) if distance > 0.06]
         if not limbs:
             return guess

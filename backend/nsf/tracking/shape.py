@@ -11,6 +11,7 @@ from torch import Tensor
 
 from nsf.body.model import Body
 from nsf.body.skeleton import JOINT, JOINTS, MIRRORED
+from nsf.geometry.rotations import to_matrix
 from nsf.tracking.align import (
     Focus,
     Rows,
@@ -56,25 +57,35 @@ class Figure:
         body, offsets = self.bare(), self.discs.to_vertices(self.unknowns[-len(self.discs) :, None])
         return replace(body, vertices=body.vertices + offsets * self.discs.directions)
 
+    def shaped(self, coefficients: Tensor) -> "Figure":
+        return replace(self, unknowns=torch.cat([coefficients, self.unknowns[len(coefficients) :]]))
+
     def wearing(self, clothed: Body) -> "Figure":
         """The same figure with the vertices and weights of `clothed`."""
         vertices = self.template.vertices + clothed.vertices - self.clothed().vertices
         return replace(self, template=replace(self.template, vertices=vertices, weights=clothed.weights))
 
     def proxy(self) -> Proxy:
-        return replace(make_proxy(self.clothed(), self.discs), looseness=self.looseness)
+        proxy = replace(make_proxy(self.clothed(), self.discs), looseness=self.looseness)
+        if self.template.correctives is None:
+            return proxy
+        table, identity = (
+            self.template.correctives[:, self.discs.chosen].mT.flatten(1),
+            torch.eye(3, device=self.unknowns.device),
+        )
+        return replace(
+            proxy,
+            displace=lambda _, states: ((to_matrix(states[:, 2:]) - identity).flatten(1) @ table).unflatten(1, (3, -1)),
+        )
 
 
-def make_figure(template: Body, coefficients: Tensor | None = None) -> Figure:
+def make_figure(template: Body) -> Figure:
     discs, shapes, device = lay_discs(template, DISCS), len(template.shape_vertices), template.vertices.device
     hands = template.weights[discs.chosen, JOINT["left_wrist"] :].sum(1)
     offsets = discs.roughness(1 + 4 * hands).to_dense() / OFFSET_SLOPE**2
     offsets.diagonal().add_((1 + 50 * hands) / OFFSET_SPREAD**2)
     stiffness = torch.block_diag(torch.eye(shapes, device=device), _joint_stiffness(device), offsets)
-    unknowns = stiffness.new_zeros(len(stiffness))
-    if coefficients is not None:
-        unknowns[:shapes] = coefficients
-    return Figure(template, discs, stiffness, unknowns, torch.zeros_like(hands))
+    return Figure(template, discs, stiffness, stiffness.new_zeros(len(stiffness)), torch.zeros_like(hands))
 
 
 def _joint_stiffness(device: torch.device) -> Tensor:

@@ -11,28 +11,28 @@ from nsf.tracking.pose import moved, plausibility
 from nsf.tracking.proxy import Proxy
 
 LONGEST_STEP = 0.35
-GENERIC = 1.0
+GIVEN_SPREAD = 0.02  # Radians by which a given pose may be off, if only because its body was another.
 
 
-def smooth_motion(
-    proxy: Proxy, evidence: Evidence, states: Tensor, jumps: Tensor, schedule: list[tuple[Focus, float]]
+def smoothing_step(
+    proxy: Proxy, evidence: Evidence, states: Tensor, jumps: Tensor, given: Tensor | None, focus: Focus, damping: float
 ) -> Tensor:
-    """One step for each focus and damping in `schedule`. No tie crosses a jump."""
-    frames = torch.arange(len(states), device=states.device)
-    for focus, damping in schedule:
-        blocks = []
-        for batch in batches(len(states), states.device):
-            rows = measure(proxy, evidence, frames[batch], states[batch], focus)
-            blocks.append(normal_equations(pose_jacobian(proxy, states[batch], rows), rows))
-        curvature, gradient = (torch.cat(parts) for parts in zip(*blocks, strict=True))
-        step = _tied_step(curvature, gradient, states, jumps, damping).view_as(states)
-        states = moved(states, step.clamp(-LONGEST_STEP, LONGEST_STEP))
-    return states
+    """One Gauss-Newton step for all frames. No tie crosses a jump."""
+    frames, blocks = torch.arange(len(states), device=states.device), []
+    for batch in batches(len(states), states.device):
+        rows = measure(proxy, evidence, frames[batch], states[batch], focus)
+        blocks.append(normal_equations(pose_jacobian(proxy, states[batch], rows), rows))
+    curvature, gradient = (torch.cat(parts) for parts in zip(*blocks, strict=True))
+    if given is not None:
+        curvature.diagonal(dim1=1, dim2=2)[:, 6:] += GIVEN_SPREAD**-2
+        gradient[:, 6:] += (states - given)[:, 2:].flatten(1) / GIVEN_SPREAD**2
+    step = _tied_step(curvature, gradient, states, jumps, damping).view_as(states)
+    return moved(states, step.clamp(-LONGEST_STEP, LONGEST_STEP))
 
 
 def _tied_step(curvature: Tensor, gradient: Tensor, states: Tensor, jumps: Tensor, damping: float) -> Tensor:
     habits = learn_habits(states, curvature, jumps)
-    _, slope, stiffness = plausibility(states, GENERIC * habits.weights[0][..., None])
+    _, slope, stiffness = plausibility(states, habits.weights[0][..., None])
     curvature.diagonal(dim1=1, dim2=2).add_(stiffness.flatten(1) + damping)
     inverse = torch.linalg.inv_ex(curvature + habits.blocks()).inverse
     return conjugate_gradients(

@@ -7,19 +7,23 @@ from torch import Tensor
 
 from nsf.body.model import Body
 from nsf.capture.recording import spread
-from nsf.progress import Progress
+from nsf.device import one_thread
+from nsf.errors import NsfError
+from nsf.motion.clip import Motion
+from nsf.progress import SILENT, Progress
 from nsf.tracking.align import CONTACTS, Focus, batches, dot, measure, state_bones
 from nsf.tracking.evidence import Evidence
 from nsf.tracking.proxy import Proxy
 from nsf.tracking.search import Guess, Search, find_jumps, turn_between
 from nsf.tracking.shape import Figure, fit_shape, make_figure
-from nsf.tracking.smooth import smooth_motion
+from nsf.tracking.smooth import smoothing_step
 
 ANCHORS = 6  # Frames that are solved from nothing.
 SHAPE_FRAMES = 48
-LOOSE = 2.5
-SEEN = 3
-DAMPINGS = (2, 4, 8, 30, 100)
+TALLEST = 2.05
+LONG = 400  # Frames.
+LOOSE = 2.5  # Turns the geometric mean of distances into the scale past which one is an outlier.
+DAMPINGS = (1, 2, 5, 20, 80)  # Hidden limbs travel far in the first steps, and come to rest in the last.
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Track:
     """(T,) bool: the frames that do not follow on from the one before."""
     good: Tensor
     """The frames that the pose explains, in order."""
+    given: Tensor | None = None
+    """States whose joint rotations came with the capture."""
 
     def some(self, count: int) -> Tensor:
         """At most `count` good frames, evenly spaced."""
@@ -37,11 +43,23 @@ class Track:
 
 
 def first_figure(body: Body, evidence: Evidence) -> Figure:
-    """The body at the height that the person mostly has."""
+    """The body at the stature that fits best. Raised arms make a person look taller; stooping, or a tight frame, shorter."""
     heights = (evidence.points[:, :3] * evidence.ups()[..., None]).sum(1)
-    crown = body.vertices[:, 1].argmax()
-    taller, height = body.shape_vertices[:, crown, 1], (heights.amax(1) - heights.amin(1)).quantile(0.7) - 0.02
-    return make_figure(body, taller * (height - body.vertices[crown, 1]) / (taller @ taller))
+    looks, crown = float((heights.amax(1) - heights.amin(1)).quantile(0.7)) - 0.02, body.vertices[:, 1].argmax()
+    figure, taller = make_figure(body), body.shape_vertices[:, crown, 1]
+    cut = 2 * sum(map(any, evidence.cut)) > len(evidence)
+
+    def sized(factor: float) -> Figure:
+        return figure.shaped(taller * (factor * looks - body.vertices[crown, 1]) / (taller @ taller))
+
+    def cost(factor: float) -> float:
+        search = Search(sized(factor).proxy(), evidence, 0.025)
+        costs = [search.from_nothing(frame, headings=1)[0].cost for frame in spread(range(len(evidence)), 2)]
+        return sum(costs) * (1 if cut or factor == 1 else 1.3)
+
+    factors = (1, 1.08, 1.17, 1.28, 1.42, 1.6, 1.85, 2.2) if cut else (1, 0.85, 1.2)
+    with one_thread():
+        return sized(min((factor for factor in factors if factor == 1 or factor * looks < TALLEST), key=cost))
 
 
 def find_body(body: Body, evidence: Evidence, progress: Progress) -> tuple[Figure, Track]:
@@ -50,7 +68,7 @@ def find_body(body: Body, evidence: Evidence, progress: Progress) -> tuple[Figur
     anchors = _anchors(figure.proxy(), evidence, progress.part(0, 0.4))
     frames = torch.tensor(list(anchors), device=body.joints.device)
     states = torch.stack([guesses[0].state for guesses in anchors.values()])
-    figure, _ = fit_shape(figure, evidence, frames, states, [Focus(0.025)] * 3, clothes=False)
+    figure, _ = fit_shape(figure, evidence, frames, states, [Focus(0.025)] * 4, clothes=False)
     return figure, _from_anchors(Search(figure.proxy(), evidence, 0.02), anchors, progress.part(0.4, 1))
 
 
@@ -62,7 +80,8 @@ def find_poses(proxy: Proxy, evidence: Evidence, progress: Progress) -> Track:
 
 def _anchors(proxy: Proxy, evidence: Evidence, progress: Progress) -> dict[int, list[Guess]]:
     search = Search(proxy, evidence, 0.025)
-    return {frame: search.from_nothing(frame) for frame in progress.over(spread(range(len(evidence)), ANCHORS))}
+    with one_thread():
+        return {frame: search.from_nothing(frame) for frame in progress.over(spread(range(len(evidence)), ANCHORS))}
 
 
 def _from_anchors(search: Search, anchors: dict[int, list[Guess]], progress: Progress) -> Track:
@@ -74,11 +93,11 @@ def _from_anchors(search: Search, anchors: dict[int, list[Guess]], progress: Pro
         return min([*rivals, 4 * best.cost]) / best.cost
 
     count, jumps, start = len(search.evidence), find_jumps(search.evidence), max(anchors, key=sureness)
-    states, known = anchors[start][0].state.repeat(count, 1, 1), torch.zeros_like(jumps)
+    states, known = anchors[start][0].state.repeat(count, 1, 1), [frame in anchors for frame in range(count)]
     for frame, guesses in anchors.items():
-        states[frame], known[frame] = guesses[0].state, True
-    search.follow(range(start, -1, -1), states, known, jumps, progress.part(0, start / count))
-    search.follow(range(start, count), states, known, jumps, progress.part(start / count, 1))
+        states[frame] = guesses[0].state
+    search.follow(range(start, -1, -1), states, known, [True] * count, jumps, progress.part(0, start / count))
+    search.follow(range(start, count), states, known, [True] * count, jumps, progress.part(start / count, 1))
     return Track(states, jumps, _explained(search.proxy, search.evidence, states))
 
 
@@ -101,18 +120,31 @@ def loosened(proxy: Proxy, evidence: Evidence, track: Track) -> Proxy:
     return replace(proxy, looseness=LOOSE * (total / count).exp())
 
 
+def with_given(track: Track, evidence: Evidence, given: Motion) -> Track:
+    """Take the joints' rotations from `given`, which has a pose for each frame of the capture. The depth places the pelvis."""
+    states = track.states.clone()
+    states[:, 2:] = torch.from_numpy(given.poses[evidence.numbers, 1:]).to(states)
+    return replace(track, states=states, given=states)
+
+
 def retrack(proxy: Proxy, evidence: Evidence, track: Track, scale: float, backwards: bool, progress: Progress) -> Track:
-    """Follow the whole capture again, keeping whichever answer is better for each limb, then smooth."""
-    states, order = track.states.clone(), range(len(evidence))[:: -1 if backwards else 1]
-    Search(proxy, evidence, scale).follow(order, states, torch.ones_like(track.jumps), track.jumps, progress)
-    return polish(proxy, evidence, replace(track, states=states), scale, 5)
+    """Follow the doubtful frames again, keeping whichever answer is better for each limb, then smooth."""
+    states, search = track.states.clone(), Search(proxy, evidence, scale)
+    if track.given is None:
+        order, wanted = range(len(evidence))[:: -1 if backwards else 1], search.doubtful(states, track.jumps)
+        search.follow(order, states, wanted, wanted, track.jumps, progress.part(0, 0.6))
+    return polish(proxy, evidence, replace(track, states=states), scale, 5, progress.part(0.6, 1))
 
 
-def polish(proxy: Proxy, evidence: Evidence, track: Track, scale: float, steps: int) -> Track:
-    states = smooth_motion(
-        proxy, evidence, track.states, track.jumps, [(Focus(scale, 1536), damping) for damping in DAMPINGS[-steps:]]
-    )
-    return Track(states, track.jumps, _explained(proxy, evidence, states))
+def polish(
+    proxy: Proxy, evidence: Evidence, track: Track, scale: float, steps: int, progress: Progress = SILENT
+) -> Track:
+    """Solve all frames together. A long capture has frames to spare, so each gets fewer points and steps."""
+    focus, steps = (Focus(scale, 1536), steps) if len(evidence) <= LONG else (Focus(scale), steps - 2)
+    states = track.states
+    for damping in progress.over(DAMPINGS[-steps:]):
+        states = smoothing_step(proxy, evidence, states, track.jumps, track.given, focus, damping)
+    return replace(track, states=states, good=_explained(proxy, evidence, states))
 
 
 def errors(proxy: Proxy, evidence: Evidence, states: Tensor) -> tuple[Tensor, Tensor]:
@@ -139,12 +171,23 @@ def sightings(proxy: Proxy, evidence: Evidence, track: Track) -> Tensor:
     positions, normals, _ = proxy.pose(state_bones(track.states[frames], proxy.joints))
     on_top = evidence.look_up(frames, positions)[0].abs() < 0.02 + proxy.looseness
     hits = (on_top & (dot(positions, normals) < -0.4 * positions[:, 2])).sum(0).float()
-    return (SEEN * hits / hits.quantile(0.75).clamp(min=1)).clamp(max=1)
+    return (3 * hits / hits.quantile(0.75).clamp(min=1)).clamp(max=1)
 
 
 def coverage(proxy: Proxy, evidence: Evidence, track: Track) -> float:
     """The share of the surface that was seen."""
     return float((sightings(proxy, evidence, track) > 0.25).float().mean())
+
+
+def check_fit(
+    proxy: Proxy,
+    evidence: Evidence,
+    track: Track,
+) -> None:
+    """Refuse a track in which even the usual frame is far from the body."""
+    median, far = (float(each.median()) for each in errors(proxy, evidence, track.states))
+    if median > 0.02 + evidence.noise or far > 0.2:
+        raise NsfError("What the capture shows does not fit a human body. See what was found with `nsf inspect`.")
 
 
 def _explained(proxy: Proxy, evidence: Evidence, states: Tensor) -> Tensor:

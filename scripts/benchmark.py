@@ -1,0 +1,36 @@
+"""Prints the tables of docs/benchmarks.md.
+
+    python scripts/benchmark.py CASES [TOPIC ...]
+
+That page says what the folder CASES holds.
+"""
+
+import argparse
+import platform
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import torch
+
+from nsf.device import choose_device, describe_device
+
+TOPICS = ("avatars", "real", "speed", "capture", "look", "motion", "blender", "research", "video")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", type=Path, metavar="CASES")
+    parser.add_argument("topics", nargs="*", metavar="TOPIC", help=f"any of {', '.join(TOPICS)} (default: all)")
+    options = parser.parse_args()
+    if unknown := set(options.topics) - set(TOPICS):
+        parser.error(f"unknown topic {', '.join(sorted(unknown))}")
+    print(f"{describe_device(choose_device())}, {platform.machine()}, torch {torch.__version__}")
+    for topic in options.topics or TOPICS:
+        print(f"\n## {topic}\n")
+        import_module(f"benchmarks.{topic}").run(options.cases)
+        sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    main()

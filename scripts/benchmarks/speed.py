@@ -1,0 +1,63 @@
+"""Time by stage on a short and a long capture of the sample figure, and pose to vertices beside its floor."""
+
+import tempfile
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from benchmarks.avatars import command
+
+import nsf
+from nsf.body.skinning import pose_bones, skin
+from nsf.device import choose_device
+from nsf.geometry.rotations import to_matrix
+from nsf.simulate.sample import write_sample_capture
+
+LENGTHS = (180, 1800)
+
+
+def milliseconds(work: Callable[[], object]) -> float:
+    """The median of 21 runs of ten calls."""
+
+    def ten() -> None:
+        for _ in range(10):
+            work()
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+
+    return 100 * sorted(timeit.repeat(ten, number=1, repeat=21))[10]
+
+
+def posing(avatar: nsf.Avatar, mesh: str) -> str:
+    rig = avatar.rig(mesh)
+    pose, pelvis = (
+        torch.from_numpy(each[:1]).to(rig.vertices)
+        for each in (avatar.performance.poses, avatar.performance.translations)
+    )
+    table = torch.cat([rig.keys.flatten(), rig.vertices.flatten(), rig.weights.flatten()])
+    ours = milliseconds(lambda: rig.posed(pose, pelvis))
+    plain = milliseconds(lambda: skin(rig.shaped(pose), rig.weights, pose_bones(to_matrix(pose), pelvis, rig.joints)))
+    return f"| {len(rig.vertices):,} | {ours:.2f} | {plain:.2f} | {milliseconds(table.sum):.2f} ({table.nbytes / 1e6:.0f} MB) |"
+
+
+def run(cases: Path) -> None:
+    for frames in LENGTHS:
+        with tempfile.TemporaryDirectory() as folder:
+            write_sample_capture(capture := Path(folder, "capture"), frames)
+            seconds, gigabytes = command("fit", capture, "-o", path := Path(folder, "me.nsf"))
+            avatar = nsf.Avatar.load(path, choose_device())
+        stages = avatar.report.seconds
+        if frames == LENGTHS[0]:
+            print(f"| Frames | {' | '.join(stages)} | Whole command | GB |\n" + "|---" * (len(stages) + 3) + "|")
+        print(
+            f"| {frames:,} | {' | '.join(f'{each:.1f}' for each in stages.values())} | {seconds:.0f} | {gigabytes:.1f} |",
+            flush=True,
+        )
+    print(
+        "\n| Vertices | `Rig.posed`, ms | Plain skinning, ms | Reading the keys and weights once, ms |\n"
+        + "|---" * 4
+        + "|"
+    )
+    for mesh in ("body", "body-subdivided", "512"):
+        print(posing(avatar, mesh))
