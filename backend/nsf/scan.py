@@ -77,7 +77,9 @@ def fuse_scan(
         cloud = unposed_cloud(
             some, states, proxy, sway(proxy, evidence, frames, states), skinning, points, part.part(0, 0.6)
         )
-        distance = fuse(template, cloud, settings.resolution, finest, min(8, len(frames) / 4))
+        distance = fuse(
+            template, cloud, settings.resolution, max(finest, evidence.grain(states)), min(8, len(frames) / 4)
+        )
         surface = skinned_surface(distance, skinning, template.joints)
         _show(part, 1, surface)
         return surface, cloud, skinning
@@ -96,7 +98,7 @@ def fuse_scan(
         progress(0.65)
         track = polish(figure.proxy(), evidence, track, 0.003, 3)
     surface, cloud, skinning = fused(
-        _draped(figure, evidence, track), figure, track, 100, settings.points, 2 * evidence.noise, progress.part(0.7, 1)
+        _draped(figure, evidence, track), figure, track, 100, settings.points, 0, progress.part(0.7, 1)
     )
     body = Body.of_one_shape(body.vertices, body.faces, strongest_weights(body.weights), surface.joints)
     return _on_floor(Scan(views, evidence, track, surface, body, cloud, skinning))

@@ -60,7 +60,8 @@ def _lesson(person: int, field: SurfaceField, scan: Scan, proxy: Proxy, course: 
     rotations, wanted = to_matrix(states[:, 1:]), demands(proxy, scan.evidence, frames, states, 0.004)
     assert proxy.displace
     gradient = wanted.gradient - wanted.times(proxy.displace(frames, states))
-    roughness = proxy.discs.roughness(states.new_full((len(proxy.discs),), train.KEY_SLOPE**-2))
+    firmness = proxy.firmness().clamp(max=2)
+    roughness = proxy.discs.roughness(firmness / train.KEY_SLOPE**2)
     mean, looks = neighbour_mean(field.faces, len(field.vertices)), min(len(frames), 24)
 
     def loss(step: int) -> Tensor:
@@ -72,7 +73,7 @@ def _lesson(person: int, field: SurfaceField, scan: Scan, proxy: Proxy, course: 
         with torch.no_grad():  # Both costs are quadratic, so their gradients are written down instead of traced.
             batch = Demands(wanted.curvature[drawn], gradient[drawn])
             pull = (batch.times(offsets) + batch.gradient) * (looks / len(drawn))
-            restraint = torch.addmm(keys, roughness, keys, beta=train.KEY_SPREAD**-2)
+            restraint = torch.addmm(firmness[:, None] * keys, roughness, keys, beta=train.KEY_SPREAD**-2)
         return (offsets * pull).sum() + (keys * restraint).sum()
 
     return Lesson(person, field.features, loss, {})

@@ -14,6 +14,7 @@ from nsf.tracking.deform import Demands, demands
 from nsf.tracking.discs import FINE_DISCS, Discs, lay_discs
 from nsf.tracking.evidence import Evidence
 from nsf.tracking.proxy import Proxy, make_proxy
+from nsf.tracking.shape import shared_importance
 from nsf.tracking.track import Track, loosened, polish
 
 FRAMES, BATCH, ROUNDS = 200, 16, 2
@@ -74,7 +75,7 @@ def _descend(
     firmness = proxy.firmness().clamp(max=2)
     roughness = discs.roughness(firmness / KEY_SLOPE**2)
     mean = neighbour_mean(field.faces, len(field.vertices))
-    looks = min(len(frames), 24)  # Neighbouring frames repeat each other.
+    looks = 0.7 * len(frames) * shared_importance(evidence, states)
 
     networks = [part for part in field.decoder.parameters() if part.requires_grad]
     optimiser = torch.optim.Adam(

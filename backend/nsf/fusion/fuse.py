@@ -64,7 +64,7 @@ def fuse(template: Body, cloud: Cloud, resolution: int, finest: float, looks: fl
     vertices, wrist = in_stance(template), template.joints[JOINT["left_wrist"], 0]
     distance = distance_to_mesh(vertices, template.faces, grid_for(vertices, resolution))
     cloud = replace(cloud, weights=cloud.weights * ((wrist + 0.04 - cloud.points[:, 0].abs()) / 0.04).clamp(HANDS, 1))
-    for index, width in enumerate(max(width, finest) for width in WIDTHS):
+    for index, width in enumerate(max(width, finest) for width in WIDTHS if width > finest / 2):
         distance = distance.corrected(cloud.thinned(max(round(width / 0.005), 1), index), width, looks)
     return distance
 

@@ -1,6 +1,7 @@
 """Views as fixed-size tensors, so that any set of frames is one batch."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,12 +14,14 @@ from torch import Tensor
 from nsf.capture.camera import Camera
 from nsf.capture.points import noise, oriented_points
 from nsf.capture.view import View
+from nsf.geometry.rotations import to_matrix
 from nsf.progress import SILENT, Progress
 
 POINTS = 3072  # About 1.6 cm apart on an adult.
 ROWS, COLUMNS = 144, 112  # Cells of the free-space map, each about 1.5 cm.
 MARGIN = 0.12  # Metres of map around the person. Further out, the last cell's outline is extended.
 BEHIND = 0.35  # A ray that passes the person's far side by this much is empty as far as the person is concerned.
+SECTORS = 24
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -52,6 +55,15 @@ class Evidence:
         cells = (row + ROWS * frames[:, None].int()) * COLUMNS + column
         found = self.maps.index_select(0, cells.flatten()).view(*cells.shape, 4).mT
         return found[:, 0] - z, (found[:, 1] * x).addcmul_(found[:, 2], y).addcmul_(found[:, 3], z), found[:, 1:]
+
+    def grain(self, states: Tensor) -> float:
+        """Metres: the smallest detail that frames in `states` can tell from noise.
+
+        A sensor repeats its errors while the person keeps still, so only new headings average them away.
+        """
+        forward = to_matrix(states[:, 1])[:, :, 2]
+        sectors = (torch.atan2(forward[:, 0], -forward[:, 2]) * (SECTORS / math.tau)).round() % SECTORS
+        return 2 * self.noise * math.sqrt(SECTORS / len(sectors.unique()))
 
     def ups(self) -> Tensor:
         """(T, 3): away from the floor, or up the image without one."""

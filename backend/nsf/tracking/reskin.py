@@ -13,10 +13,10 @@ from nsf.tracking.align import batches, state_bones
 from nsf.tracking.deform import demands
 from nsf.tracking.evidence import Evidence
 from nsf.tracking.proxy import Proxy
+from nsf.tracking.shape import shared_importance
 
 SPREAD = 1.0  # How far a weight may be from the body's,
 SLOPE = 0.15  # and its correction from that of the next disc.
-LOOKS = 24  # Neighbouring frames repeat each other, so all together count as this many.
 
 
 def reskin(body: Body, proxy: Proxy, evidence: Evidence, frames: Tensor, states: Tensor) -> Body:
@@ -35,7 +35,7 @@ def reskin(body: Body, proxy: Proxy, evidence: Evidence, frames: Tensor, states:
         rows = pulls.transpose(0, 1).flatten(1, 2)
         curvature.baddbmm_(rows.mT, resisted.transpose(0, 1).flatten(1, 2))  # type: ignore[union-attr]
         gradient += (wanted.gradient.permute(2, 0, 1).flatten(1)[:, None] @ rows)[:, 0]
-    importance = min(1.0, LOOKS / len(frames))
+    importance = 0.7 * shared_importance(evidence, states)
     change = _solve(proxy, importance * curvature, importance * gradient)
     weights = strongest_weights((body.weights + proxy.discs.to_vertices(change)).clamp(min=0))
     vertices = unskin(skin(body.vertices, body.weights, usual_bones[0]), weights, usual_bones[0])

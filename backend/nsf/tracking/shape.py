@@ -32,7 +32,8 @@ JOINT_SPREAD = 0.02  # Metres that a joint is expected to lie from where the sha
 ASYMMETRY = 0.005  # Metres by which left and right joints are expected to differ.
 OFFSET_SPREAD = 0.2  # Metres from skin to clothes: a loose bound, which only settles what nothing else does.
 OFFSET_SLOPE = 0.012  # Metres by which that distance differs between neighbouring discs.
-VIEWS = 12  # A turn shows the person from about this many independent sides, however many frames it has.
+LOOKS = 36  # Neighbouring frames repeat each other, so all together count as no more than this many.
+GRAIN = 0.009  # Metres of `Evidence.grain` at which they count for half.
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,11 @@ def _joint_stiffness(device: torch.device) -> Tensor:
     return identity / JOINT_SPREAD**2 + (identity - mirror) / ASYMMETRY**2
 
 
+def shared_importance(evidence: Evidence, states: Tensor) -> float:
+    """What one of the frames in `states` counts for in solving something that they all share."""
+    return min(1.0, LOOKS / len(states)) / (1 + (evidence.grain(states) / GRAIN) ** 3)
+
+
 def fit_shape(
     figure: Figure, evidence: Evidence, frames: Tensor, states: Tensor, schedule: list[Focus], clothes: bool = True
 ) -> tuple[Figure, Tensor]:
@@ -103,7 +109,7 @@ def fit_shape(
     size = dense + discs * clothes
     # Hidden limbs have only their neighbours in time to go by, and those are not in this system.
     tether = Tether(states, torch.cat([torch.ones(2, 3, device=device), ranges(device)[1, 2:] / 3]))
-    importance = min(1.0, 3 * VIEWS / len(frames))
+    importance = shared_importance(evidence, states) if clothes else 1.0
     for focus in schedule:
         proxy = figure.proxy()
         curvature, gradient = torch.zeros(size, size, device=device), torch.zeros(size, device=device)

@@ -8,6 +8,7 @@ from nsf.tracking.proxy import Proxy
 
 SPACING = 0.012
 STEPS = 40
+PROBE = 0.02  # Metres to either side of a disc. A slit narrower than this closes too.
 
 
 def disc_faces(proxy: Proxy, faces: Tensor) -> Tensor:
@@ -18,12 +19,12 @@ def disc_faces(proxy: Proxy, faces: Tensor) -> Tensor:
 
 def untangle(proxy: Proxy, faces: Tensor, positions: Tensor, normals: Tensor) -> Tensor:
     """Moves (M, 3) that draw the buried ones of the posed discs (M, 3) taut between the rest. `faces` join discs."""
-    grid = Grid.around(positions, SPACING, margin=2 * SPACING)
+    grid = Grid.around(positions, SPACING, margin=PROBE + SPACING)
     winding = grid.winding(positions, faces)
-    nodes = [((positions + side * SPACING * normals - grid.origin) / SPACING).round().long() for side in (-1, 1)]
+    nodes = [((positions + side * PROBE * normals - grid.origin) / SPACING).round().long() for side in (-1, 1)]
     # Open skin has the body once on one side and not at all on the other.
-    buried = (sum(winding[node.unbind(1)] for node in nodes) - 1).abs() > 1  # type: ignore[union-attr]
-    buried = proxy.discs.blurred(buried.float(), 1) > 0.3
+    within, without = (winding[node.unbind(1)] for node in nodes)
+    buried = proxy.discs.blurred(((without > 0) | (within < 0)).float(), 1) > 0.55
     free = (buried & (proxy.weights[:, JOINT["left_wrist"] :].sum(1) < 0.1)).nonzero()[:, 0]
     points, links = positions.clone(), proxy.discs.links[free]
     for _ in range(STEPS):
