@@ -96,8 +96,8 @@ class Figure:
 def sample_people(rng: np.random.Generator) -> tuple[list[Figure], np.ndarray]:
     """People in T-pose, the last fifth of them children, and their faces."""
     model = anny.Anny(rig="mixamo", local_changes="default", phenotypes="all", skinning_method="lbs")
-    weights = torch.zeros(len(model.template_vertices), model.bone_count, dtype=model.dtype)
-    weights = weights.scatter_add(1, model.vertex_bone_indices, model.vertex_bone_weights).numpy()
+    empty = torch.zeros(len(model.template_vertices), model.bone_count, dtype=model.dtype)
+    weights = empty.scatter_add(1, model.vertex_bone_indices, model.vertex_bone_weights).numpy()
     names = [label.removeprefix("mixamorig:") for label in model.bone_labels]
     people = []
     for index in range(PEOPLE):

@@ -22,8 +22,7 @@ from nsf.field.descent import seeded
 from nsf.field.separable import SeparableDecoder
 from nsf.field.study import Steps, Study, resumable
 from nsf.field.surface import SurfaceField
-from nsf.field.together import learn_separable
-from nsf.field.train import field_proxy
+from nsf.field.train import field_proxy, learn_separable
 from nsf.fusion.meshes import check_mesh_kind
 from nsf.motion.clip import Motion
 from nsf.motion.given import load_given_poses

@@ -30,6 +30,7 @@ from nsf.tracking.untangle import disc_faces, untangle
 from nsf.tracking.world import at_frames
 
 FRAMES_AT_ONCE = 200
+SCALES = [0.02, 0.01, 0.007]
 
 
 @torch.no_grad()
@@ -62,9 +63,8 @@ def reconstruct_capture(
     for number in progress.part(0.6, 1, "Posing").over(range(len(capture))):
         posed = next(surfaces) if number in refined else rig.posed(every[None, number, 1:], every[None, number, 0])[0]
         vertices[number] = (posed @ turn.T).cpu().numpy()
-    return Frames(
-        vertices, *(part if part is None else part.cpu().numpy() for part in (rig.faces, rig.uv, rig.texture))
-    )
+    uv, texture = (None if part is None else part.cpu().numpy() for part in (rig.uv, rig.texture))
+    return Frames(vertices, rig.faces.cpu().numpy(), uv, texture)
 
 
 def _track(avatar: Avatar, evidence: Evidence, progress: Progress) -> Track:
@@ -86,7 +86,7 @@ def refined_surfaces(
     mean, coarse = neighbour_mean(rig.faces, len(rig.vertices)), disc_faces(proxy, rig.faces)
     for some in frames.split(FRAMES_AT_ONCE):
         states, tied = track.states[some], (some.diff() == 1) & ~track.jumps[some[1:]]
-        offsets = deform(proxy, evidence, some, states, tied, [0.02, 0.01, 0.007])
+        offsets = deform(proxy, evidence, some, states, tied, SCALES)
         bones = state_bones(states, rig.joints)
         assert proxy.displace
         positions, normals, _ = proxy.pose(bones, offsets + proxy.displace(some, states))

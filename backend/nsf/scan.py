@@ -20,6 +20,8 @@ from nsf.tracking.reskin import reskin
 from nsf.tracking.shape import Figure, make_figure
 from nsf.tracking.track import Track, check_fit, find_body, polish, reshape, retrack, sightings, with_given
 
+RESKINS = 2
+
 
 @dataclass(frozen=True)
 class ScanSettings:
@@ -91,7 +93,7 @@ def fuse_scan(
     if settings.thorough:
         figure, track = reshape(figure, evidence, track, 0.006, 3)
         track = retrack(figure.proxy(), evidence, track, 0.008, True, progress.part(0.3, 0.55))
-        for _ in range(2):
+        for _ in range(RESKINS):
             frames = track.some(60)
             figure = figure.wearing(reskin(figure.clothed(), figure.proxy(), evidence, frames, track.states[frames]))
             figure, track = reshape(figure, evidence, track, 0.002, 2)
@@ -109,7 +111,7 @@ def _draped(figure: Figure, evidence: Evidence, track: Track) -> Body:
 
 
 def _on_floor(scan: Scan) -> Scan:
-    """Shoes have soles, so the rest pose is lifted until it stands on 0 again. Poses place the pelvis, and stay right."""
+    """Shoes have soles, so lift the rest pose until it stands on 0 again. Poses place the pelvis, and stay right."""
     lift = scan.surface.vertices[:, 1].min() * torch.eye(3, device=scan.surface.vertices.device)[1]
     surface, body = (
         replace(each, vertices=each.vertices - lift, joints=each.joints - lift) for each in (scan.surface, scan.body)

@@ -31,6 +31,5 @@ def run(cases: Path) -> None:
             shares_within_2cm(nsf.reconstruct_capture(avatar, capture, pose_only=only), capture)
             for only in (False, True)
         )
-        print(
-            f"| {folder.name} | {len(capture)} | {np.mean(refined):.1%} ({min(refined):.1%}) | {np.mean(posed):.1%} | {seconds:.0f} |"
-        )
+        shares = f"{np.mean(refined):.1%} ({min(refined):.1%}) | {np.mean(posed):.1%}"
+        print(f"| {folder.name} | {len(capture)} | {shares} | {seconds:.0f} |", flush=True)

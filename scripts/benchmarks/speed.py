@@ -38,7 +38,8 @@ def posing(avatar: nsf.Avatar, mesh: str) -> str:
     table = torch.cat([rig.keys.flatten(), rig.vertices.flatten(), rig.weights.flatten()])
     ours = milliseconds(lambda: rig.posed(pose, pelvis))
     plain = milliseconds(lambda: skin(rig.shaped(pose), rig.weights, pose_bones(to_matrix(pose), pelvis, rig.joints)))
-    return f"| {len(rig.vertices):,} | {ours:.2f} | {plain:.2f} | {milliseconds(table.sum):.2f} ({table.nbytes / 1e6:.0f} MB) |"
+    floor = f"{milliseconds(table.sum):.2f} ({table.nbytes / 1e6:.0f} MB)"
+    return f"| {len(rig.vertices):,} | {ours:.2f} | {plain:.2f} | {floor} |"
 
 
 def run(cases: Path) -> None:
@@ -48,10 +49,11 @@ def run(cases: Path) -> None:
             seconds, gigabytes = command("fit", capture, "-o", path := Path(folder, "me.nsf"))
             avatar = nsf.Avatar.load(path, choose_device())
         stages = avatar.report.seconds
+        times = " | ".join(f"{each:.1f}" for each in stages.values())
         if frames == LENGTHS[0]:
             print(f"| Frames | {' | '.join(stages)} | Whole command | GB |\n" + "|---" * (len(stages) + 3) + "|")
         print(
-            f"| {frames:,} | {' | '.join(f'{each:.1f}' for each in stages.values())} | {seconds:.0f} | {gigabytes:.1f} |",
+            f"| {frames:,} | {times} | {seconds:.0f} | {gigabytes:.1f} |",
             flush=True,
         )
     print(

@@ -57,7 +57,7 @@ class SeparableDecoder(nn.Module):
         self.basis = nn.Sequential(nn.Linear(FEATURES + 3, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, 3 * len(KEY_JOINTS)))
         with torch.no_grad():  # The field starts out almost still.
             for part in self.basis[-1].parameters():
-                part *= 0.05
+                part.mul_(0.05)
         reaches = neighbouring_joints()[KEY_JOINTS]
         reaches[:, JOINT["left_wrist"] :] = False  # Hands keep their shape.
         self.register_buffer("reaches", reaches.float(), persistent=False)

@@ -1,21 +1,25 @@
-"""Teaching the surface field how the clothes moved with the pose."""
+"""The default decoder, learned from one person or from several at once."""
 
+import math
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from nsf.body.model import Body
+from nsf.field.descent import Course, Lesson, descend, tied_copy
+from nsf.field.study import Study
 from nsf.field.surface import SurfaceField
+from nsf.fusion.meshes import remesh
 from nsf.geometry.mesh import neighbour_mean
 from nsf.geometry.rotations import to_matrix
 from nsf.progress import Progress
+from nsf.scan import Scan
 from nsf.tracking.deform import Demands, demands
 from nsf.tracking.discs import FINE_DISCS, Discs, lay_discs
-from nsf.tracking.evidence import Evidence
 from nsf.tracking.proxy import Proxy, make_proxy
 from nsf.tracking.shape import shared_importance
-from nsf.tracking.track import Track, loosened, polish
+from nsf.tracking.track import loosened, polish
 
 FRAMES, BATCH, ROUNDS = 200, 16, 2
 KEY_SPREAD = 0.15  # Metres; with the slope, how much evidence a key needs before it moves the surface.
@@ -32,72 +36,57 @@ def field_proxy(field: SurfaceField, surface: Body, discs: Discs) -> Proxy:
     )
 
 
-def train_field(
-    field: SurfaceField, surface: Body, evidence: Evidence, track: Track, steps: int, progress: Progress
-) -> Track:
-    """Train the field, and in turn track against it. Parameters that need no gradient are left as they are."""
-    discs = lay_discs(surface, FINE_DISCS)
-    field.decoder.encoder.remember(to_matrix(track.states[track.good, 1:]))
-    proxy = loosened(field_proxy(field, surface, discs), evidence, track)
+def learn_separable(study: Study, progress: Progress) -> dict[int, tuple[SurfaceField, Scan]]:
+    """Each person's field, and their scan with the poses that were tracked against it."""
+    assert isinstance(study.steps, int)
+    scans, decoder, steps = dict(study.scans), study.networks["decoder"], study.steps
+    carriers = study.carriers(lambda person: remesh(scans[person].surface, scans[person].body, "128"))
+    fields = {person: SurfaceField(*mesh, tied_copy(decoder)) for person, mesh in carriers.items()}
+
+    def decay(step: int) -> float:
+        return (1 + math.cos(math.pi * step / steps)) / 2
+
+    def proxy(person: int) -> Proxy:
+        scan = scans[person]
+        return loosened(field_proxy(fields[person], scan.surface, discs[person]), scan.evidence, scan.track)
+
+    discs: dict[int, Discs] = {person: lay_discs(scan.surface, FINE_DISCS) for person, scan in scans.items()}
+    for person, scan in scans.items():
+        fields[person].decoder.encoder.remember(to_matrix(scan.track.states[scan.track.good, 1:]))
     for index in range(ROUNDS):
-        frames = track.some(FRAMES)
-        _descend(
-            field,
-            surface,
-            proxy,
-            evidence,
-            frames,
-            track.states[frames],
-            steps,
-            progress.part(index / ROUNDS, (index + 1) / ROUNDS),
-        )
-        proxy = loosened(field_proxy(field, surface, discs), evidence, track)
-        track = polish(proxy, evidence, track, 0.003, 4)
-    return track
+        course = Course(f"field{index}", study.seed, steps, 0.01, 0.05, decay)
+        lessons = [_lesson(person, fields[person], scan, proxy(person), course) for person, scan in scans.items()]
+        part = progress.part(index / ROUNDS, (index + 1) / ROUNDS)
+        descend(decoder, lessons, course, study.checkpoint, part)
+        for person, scan in scans.items():
+            scans[person] = replace(scan, track=polish(proxy(person), scan.evidence, scan.track, 0.003, 4))
+    return {person: (fields[person], scan) for person, scan in scans.items()}
 
 
-def _descend(
-    field: SurfaceField,
-    surface: Body,
-    proxy: Proxy,
-    evidence: Evidence,
-    frames: Tensor,
-    states: Tensor,
-    steps: int,
-    progress: Progress,
-) -> None:
-    """Adam on `frames`, with the depth matched once to the field as it stands in `proxy`."""
-    discs = proxy.discs
-    rotations, places = to_matrix(states[:, 1:]), field.locate(surface, discs.chosen)
-    wanted = demands(proxy, evidence, frames, states, 0.004)
+def _lesson(person: int, field: SurfaceField, scan: Scan, proxy: Proxy, course: Course) -> Lesson:
+    """The depth and the keys' smoothness as costs, with the depth matched once to the field as in `proxy`."""
+    frames = scan.track.some(FRAMES)
+    states, places = scan.track.states[frames], field.locate(scan.surface, proxy.discs.chosen)
+    rotations, wanted = to_matrix(states[:, 1:]), demands(proxy, scan.evidence, frames, states, 0.004)
     assert proxy.displace
     gradient = wanted.gradient - wanted.times(proxy.displace(frames, states))
     firmness = proxy.firmness().clamp(max=2)
-    roughness = discs.roughness(firmness / KEY_SLOPE**2)
-    mean = neighbour_mean(field.faces, len(field.vertices))
-    looks = 0.7 * len(frames) * shared_importance(evidence, states)
-
-    networks = [part for part in field.decoder.parameters() if part.requires_grad]
-    optimiser = torch.optim.Adam(
-        [{"params": [field.features], "lr": 0.05}, {"params": networks, "lr": 0.01}], fused=True
+    roughness = proxy.discs.roughness(firmness / KEY_SLOPE**2)
+    mean, looks = (
+        neighbour_mean(field.faces, len(field.vertices)),
+        0.7 * len(frames) * shared_importance(scan.evidence, states),
     )
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
-    draws = torch.rand(steps, len(frames), device="cpu").argsort(1)[:, :BATCH].to(frames.device)
-    for step in progress.over(range(steps)):
-        with torch.enable_grad():
-            keys = field.keys(places)
-            offsets = (field.decoder.encoder(rotations[draws[step]]) @ keys.permute(1, 2, 0).flatten(1)).unflatten(
-                1, (3, -1)
-            )
-        # Both costs are quadratic, so their gradients are written down instead of traced.
-        batch = Demands(wanted.curvature[draws[step]], gradient[draws[step]])
-        pull = (batch.times(offsets) + batch.gradient) * (looks / len(offsets))
-        restraint = torch.addmm(
-            firmness[:, None] * keys.flatten(1), roughness, keys.flatten(1), beta=KEY_SPREAD**-2
-        ).view_as(keys)
-        optimiser.zero_grad()
-        torch.autograd.backward([offsets, keys], [pull, restraint])
-        optimiser.step()
-        schedule.step()
-        # Features that no disc reads take after their neighbours.
-        field.features.lerp_(mean @ field.features, 0.1 * schedule.get_last_lr()[0] / 0.05)
+
+    def loss(step: int) -> Tensor:
+        with torch.no_grad():  # Features that no disc reads take after their neighbours.
+            field.features.lerp_(mean @ field.features, 0.1 * course.decay(step))
+        drawn, keys = torch.randperm(len(frames), device=frames.device)[:BATCH], field.keys(places)
+        offsets = (field.key_weights(rotations[drawn]) @ keys.permute(1, 2, 0).flatten(1)).unflatten(1, (3, -1))
+        keys = keys.flatten(1)
+        with torch.no_grad():  # Both costs are quadratic, so their gradients are written down instead of traced.
+            batch = Demands(wanted.curvature[drawn], gradient[drawn])
+            pull = (batch.times(offsets) + batch.gradient) * (looks / len(drawn))
+            restraint = torch.addmm(firmness[:, None] * keys, roughness, keys, beta=KEY_SPREAD**-2)
+        return (offsets * pull).sum() + (keys * restraint).sum()
+
+    return Lesson(person, field.features, loss, {})

@@ -64,7 +64,7 @@ class SignedDistance:
         feet = level.stencil(cloud.points - distances[:, None] * outwards)
         scatter = weights * (1 + (distances.square() + cloud.looseness.square()) / ((DETAIL * width) ** 2 * looks))
         total, mass = (blur(feet.spread(part), passes) for part in (weights * distances, scatter))
-        # A sheet of weight w per square metre leaves w * spacing ** 3 / (2.5 * width) on the nodes that it runs through.
+        # A sheet of weight w per square metre leaves w * spacing ** 3 / (2.5 * width) on the nodes along it.
         mass += DOUBT * level.spacing**3 / (2.5 * width)
         return SignedDistance(self.grid, self.values - refined(total.div_(mass), factor))
 
@@ -76,7 +76,7 @@ def grid_for(vertices: Tensor, resolution: int) -> Grid:
 def distance_to_mesh(
     vertices: Tensor, faces: Tensor, grid: Grid, inside: Tensor | None = None, ignored: Tensor | None = None
 ) -> SignedDistance:
-    """Of a closed mesh, or of the solid `inside` (X, Y, Z), whose border is that mesh but for its `ignored` (V,) vertices."""
+    """Of a closed mesh, or of the solid `inside` (X, Y, Z), which that mesh bounds except at `ignored` (V,)."""
     inside = grid.winding(vertices, faces) > 0 if inside is None else inside
     rough = SignedDistance(
         grid, blur(rough_distance(inside, max(round(REACH / grid.spacing), 3)), 1).mul_(grid.spacing)

@@ -75,7 +75,7 @@ def skirt_weights(points: Tensor, weights: Tensor, bare: Body, hem: float) -> Te
 
 
 def bridged(inside: Tensor, rows: Tensor, spacing: float) -> Tensor:
-    """The solid `inside` (X, Y, Z) with a plain skirt in `rows` (Y,): filled from side to side, never narrowing downwards."""
+    """The solid `inside` (X, Y, Z) with a skirt in `rows` (Y,), filled across and never narrowing downwards."""
     filled = inside.cummax(0).values & inside.flip(0).cummax(0).values.flip(0)
     zone = rows.nonzero()[:, 0]
     result = inside.clone()

@@ -79,8 +79,8 @@ class Grid:
     def contour(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """The largest closed piece of the surface at which `values` are 0. They are negative inside."""
         # No vertex may sit on a node, where its triangles would have no area.
-        field = values.abs().clamp(min=0.03 * self.spacing).copysign(values)
-        field = np.pad(field.cpu().numpy()[1:-1, 1:-1, 1:-1], 1, constant_values=self.spacing)
+        apart = values.abs().clamp(min=0.03 * self.spacing).copysign(values)
+        field = np.pad(apart.cpu().numpy()[1:-1, 1:-1, 1:-1], 1, constant_values=self.spacing)
         vertices, faces = (torch.from_numpy(part.copy()) for part in marching_cubes(field, 0.0, method="lorensen")[:2])
         pairs = edges(faces.long())[0].numpy()
         links = sparse.coo_array((np.ones(len(pairs)), pairs.T), shape=(len(vertices),) * 2)

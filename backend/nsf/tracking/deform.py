@@ -12,6 +12,7 @@ from nsf.tracking.proxy import Proxy
 
 SLOPE = 0.045  # With `SPREAD`, sets how far over the surface an offset carries: about 10 cm.
 SPREAD = 0.35
+STEPS = 20
 DRIFT = 0.15  # With `SPREAD`, sets how long an offset lasts once it is out of sight: about three frames.
 
 
@@ -89,6 +90,6 @@ def deform(
             lambda step, wanted=wanted: prior(step).add_(wanted.times(step)),  # type: ignore[misc]
             -wanted.gradient - prior(offsets),
             lambda residual, diagonal=diagonal: residual / diagonal,  # type: ignore[misc]
-            steps=20,
+            steps=STEPS,
         )
     return offsets

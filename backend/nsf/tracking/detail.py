@@ -12,7 +12,7 @@ REACH = 0.012  # Metres beyond which the depth shows some other part of the body
 
 
 def with_detail(vertices: Tensor, faces: Tensor, mean: Tensor, view: View, noise: float) -> Tensor:
-    """Move the visible `vertices` (V, 3), in the camera frame, onto the depth. `mean` is the mesh's `neighbour_mean`."""
+    """Move the visible `vertices` (V, 3), in the camera frame, onto the depth. `mean` is their `neighbour_mean`."""
     depth = torch.from_numpy(np.where(view.mask, view.depth_mm, 0) * np.float32(0.001)).to(vertices.device)
     normals, pixels = vertex_normals(vertices, faces), view.camera.project(vertices)
     places = (pixels[:, :2] + 0.5) * (2 / pixels.new_tensor(depth.shape[::-1])) - 1

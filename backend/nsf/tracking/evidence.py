@@ -85,10 +85,15 @@ def gather_evidence(
         for start in progress.over(range(0, len(views), 32)):
             list(pool.map(fill, range(len(views))[start : start + 32]))
     floors = np.array([np.zeros(4) if view.floor is None else view.floor for view in views], np.float32)
-    tensors = (torch.from_numpy(array).to(device) for array in (points, maps.reshape(-1, 4), windows, floors))
-    sigma = float(np.median([noise(view) for view in views[:: 1 + len(views) // 10]]))
-    cut = [_runs_off(view, camera) for view in views]
-    return Evidence(*tensors, cut=cut, numbers=[view.frame for view in views], noise=sigma)  # type: ignore[misc]
+    return Evidence(
+        points=torch.from_numpy(points).to(device),
+        maps=torch.from_numpy(maps).to(device).view(-1, 4),
+        windows=torch.from_numpy(windows).to(device),
+        floors=torch.from_numpy(floors).to(device),
+        cut=[_runs_off(view, camera) for view in views],
+        numbers=[view.frame for view in views],
+        noise=float(np.median([noise(view) for view in views[:: 1 + len(views) // 10]])),
+    )
 
 
 def _runs_off(view: View, camera: Camera) -> tuple[bool, bool]:

@@ -94,7 +94,7 @@ def _precision(values: Tensor, known: Tensor, floor: Tensor) -> Tensor:
     sums = sums + MIRROR * sums[order][:, order] * signs * signs[:, None]
     covariance = sums / (counts + MIRROR * counts[order][:, order] * twin + 1e-3)
     scales = (covariance.diagonal() + floor).sqrt()
-    strengths, axes = torch.linalg.eigh(((covariance + torch.diag(floor)) / scales / scales[:, None]))
+    strengths, axes = torch.linalg.eigh((covariance + torch.diag(floor)) / scales / scales[:, None])
     axes = axes / scales[:, None]
     return (axes / ((1 - SHRINK) * strengths.clamp(min=0) + SHRINK)) @ axes.T
 

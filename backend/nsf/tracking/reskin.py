@@ -68,8 +68,11 @@ def _solve(proxy: Proxy, curvature: Tensor, gradient: Tensor) -> Tensor:
     def apply(values: Tensor) -> Tensor:
         return torch.addmm(firmness * values, roughness, values, beta=SPREAD**-2) + (curvature * values[:, None]).sum(2)
 
+    def precondition(residual: Tensor) -> Tensor:
+        return free * residual / diagonal
+
     for _ in range(3):
-        change += conjugate_gradients(apply, -gradient - apply(change), lambda residual: free * residual / diagonal, 25)
+        change += conjugate_gradients(apply, -gradient - apply(change), precondition, 25)
         free &= change > -weights
         change = torch.maximum(change, -weights)
     return change

@@ -143,7 +143,8 @@ class Search:
         self, order: range, states: Tensor, known: list[bool], wanted: list[bool], jumps: Tensor, progress: Progress
     ) -> None:
         """Carry the pose along `order` into the `wanted` frames. `states` are updated; the `known` ones compete."""
-        slack, jumped, costs = _slack(states.device), jumps.tolist(), []
+        slack, jumped = _slack(states.device), jumps.tolist()
+        costs: list[float] = []
         with one_thread():
             for place in progress.over(range(1, len(order))):
                 earlier, before, frame = order[max(place - 2, 0)], order[place - 1], order[place]

@@ -1,4 +1,4 @@
-"""All frames at once, tied by time and habit: a hidden limb takes the likeliest path between the frames that show it."""
+"""All frames at once, tied by time and habit: a hidden limb takes its likeliest path until it shows again."""
 
 import torch
 from torch import Tensor

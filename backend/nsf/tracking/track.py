@@ -20,7 +20,8 @@ from nsf.tracking.smooth import smoothing_step
 
 ANCHORS = 6  # Frames that are solved from nothing.
 SHAPE_FRAMES = 48
-TALLEST = 2.05
+TALLEST = 2.05  # Metres.
+POLISH = 1536
 LONG = 400  # Frames.
 LOOSE = 2.5  # Turns the geometric mean of distances into the scale past which one is an outlier.
 DAMPINGS = (1, 2, 5, 20, 80)  # Hidden limbs travel far in the first steps, and come to rest in the last.
@@ -43,7 +44,7 @@ class Track:
 
 
 def first_figure(body: Body, evidence: Evidence) -> Figure:
-    """The body at the stature that fits best. Raised arms make a person look taller; stooping, or a tight frame, shorter."""
+    """The body at the stature that fits best: raised arms, stooping and a tight frame all mislead the eye."""
     heights = (evidence.points[:, :3] * evidence.ups()[..., None]).sum(1)
     looks, crown = float((heights.amax(1) - heights.amin(1)).quantile(0.7)) - 0.02, body.vertices[:, 1].argmax()
     figure, taller = make_figure(body), body.shape_vertices[:, crown, 1]
@@ -121,7 +122,7 @@ def loosened(proxy: Proxy, evidence: Evidence, track: Track) -> Proxy:
 
 
 def with_given(track: Track, evidence: Evidence, given: Motion) -> Track:
-    """Take the joints' rotations from `given`, which has a pose for each frame of the capture. The depth places the pelvis."""
+    """Take the joints' rotations from `given`, which has a pose for each frame. The depth places the pelvis."""
     states = track.states.clone()
     states[:, 2:] = torch.from_numpy(given.poses[evidence.numbers, 1:]).to(states)
     return replace(track, states=states, given=states)
@@ -140,7 +141,7 @@ def polish(
     proxy: Proxy, evidence: Evidence, track: Track, scale: float, steps: int, progress: Progress = SILENT
 ) -> Track:
     """Solve all frames together. A long capture has frames to spare, so each gets fewer points and steps."""
-    focus, steps = (Focus(scale, 1536), steps) if len(evidence) <= LONG else (Focus(scale), steps - 2)
+    focus, steps = (Focus(scale, POLISH), steps) if len(evidence) <= LONG else (Focus(scale), steps - 2)
     states = track.states
     for damping in progress.over(DAMPINGS[-steps:]):
         states = smoothing_step(proxy, evidence, states, track.jumps, track.given, focus, damping)
