@@ -30,7 +30,7 @@ from nsf.tracking.untangle import disc_faces, untangle
 from nsf.tracking.world import at_frames
 
 FRAMES_AT_ONCE = 200
-SCALES = [0.02, 0.01, 0.007]
+SCALES = [0.025, 0.012, 0.006]  # Metres of error that each round of refining still takes seriously.
 
 
 @torch.no_grad()

@@ -20,7 +20,7 @@ from nsf.tracking.reskin import reskin
 from nsf.tracking.shape import Figure, make_figure
 from nsf.tracking.track import Track, check_fit, find_body, polish, reshape, retrack, sightings, with_given
 
-RESKINS = 2
+RESKINS = 3  # Weights and joints each make up for the other's errors, so they are solved in turn.
 
 
 @dataclass(frozen=True)

@@ -72,10 +72,8 @@ def _lesson(person: int, field: SurfaceField, scan: Scan, proxy: Proxy, course: 
     gradient = wanted.gradient - wanted.times(proxy.displace(frames, states))
     firmness = proxy.firmness().clamp(max=2)
     roughness = proxy.discs.roughness(firmness / KEY_SLOPE**2)
-    mean, looks = (
-        neighbour_mean(field.faces, len(field.vertices)),
-        0.7 * len(frames) * shared_importance(scan.evidence, states),
-    )
+    mean = neighbour_mean(field.faces, len(field.vertices))
+    looks = 0.7 * len(frames) * shared_importance(scan.evidence, states)
 
     def loss(step: int) -> Tensor:
         with torch.no_grad():  # Features that no disc reads take after their neighbours.

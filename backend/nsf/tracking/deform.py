@@ -11,8 +11,7 @@ from nsf.tracking.evidence import POINTS, Evidence
 from nsf.tracking.proxy import Proxy
 
 SLOPE = 0.045  # With `SPREAD`, sets how far over the surface an offset carries: about 10 cm.
-SPREAD = 0.35
-STEPS = 20
+SPREAD = 0.6
 DRIFT = 0.15  # With `SPREAD`, sets how long an offset lasts once it is out of sight: about three frames.
 
 
@@ -90,6 +89,6 @@ def deform(
             lambda step, wanted=wanted: prior(step).add_(wanted.times(step)),  # type: ignore[misc]
             -wanted.gradient - prior(offsets),
             lambda residual, diagonal=diagonal: residual / diagonal,  # type: ignore[misc]
-            steps=STEPS,
+            steps=20,
         )
     return offsets

@@ -16,7 +16,7 @@ from nsf.tracking.proxy import Proxy
 from nsf.tracking.shape import shared_importance
 
 SPREAD = 1.0  # How far a weight may be from the body's,
-SLOPE = 0.15  # and its correction from that of the next disc.
+SLOPE = 0.3  # and its correction from that of the next disc.
 
 
 def reskin(body: Body, proxy: Proxy, evidence: Evidence, frames: Tensor, states: Tensor) -> Body:

@@ -28,7 +28,7 @@ from nsf.tracking.evidence import Evidence
 from nsf.tracking.pose import UNKNOWNS, moved, parent_indices, ranges
 from nsf.tracking.proxy import Proxy, make_proxy
 
-JOINT_SPREAD = 0.02  # Metres that a joint is expected to lie from where the shape puts it.
+JOINT_SPREAD = 0.03  # Metres that a joint is expected to lie from where the shape puts it.
 ASYMMETRY = 0.005  # Metres by which left and right joints are expected to differ.
 OFFSET_SPREAD = 0.2  # Metres from skin to clothes: a loose bound, which only settles what nothing else does.
 OFFSET_SLOPE = 0.012  # Metres by which that distance differs between neighbouring discs.

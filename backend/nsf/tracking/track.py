@@ -21,9 +21,8 @@ from nsf.tracking.smooth import smoothing_step
 ANCHORS = 6  # Frames that are solved from nothing.
 SHAPE_FRAMES = 48
 TALLEST = 2.05  # Metres.
-POLISH = 1536
 LONG = 400  # Frames.
-LOOSE = 2.5  # Turns the geometric mean of distances into the scale past which one is an outlier.
+LOOSE = 2.0  # Turns the geometric mean of distances into the scale past which one is an outlier.
 DAMPINGS = (1, 2, 5, 20, 80)  # Hidden limbs travel far in the first steps, and come to rest in the last.
 
 
@@ -141,7 +140,7 @@ def polish(
     proxy: Proxy, evidence: Evidence, track: Track, scale: float, steps: int, progress: Progress = SILENT
 ) -> Track:
     """Solve all frames together. A long capture has frames to spare, so each gets fewer points and steps."""
-    focus, steps = (Focus(scale, POLISH), steps) if len(evidence) <= LONG else (Focus(scale), steps - 2)
+    focus, steps = (Focus(scale, 1536), steps) if len(evidence) <= LONG else (Focus(scale), steps - 2)
     states = track.states
     for damping in progress.over(DAMPINGS[-steps:]):
         states = smoothing_step(proxy, evidence, states, track.jumps, track.given, focus, damping)
