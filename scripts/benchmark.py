@@ -6,14 +6,11 @@ That page says what the folder CASES holds.
 """
 
 import argparse
+import os
 import platform
 import sys
 from importlib import import_module
 from pathlib import Path
-
-import torch
-
-from nsf.device import choose_device, describe_device
 
 TOPICS = ("avatars", "real", "speed", "capture", "look", "motion", "blender", "research", "video")
 
@@ -25,6 +22,11 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.topics) - set(TOPICS):
         parser.error(f"unknown topic {', '.join(sorted(unknown))}")
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # As the command does; it must be set before torch loads.
+    import torch
+
+    from nsf.device import choose_device, describe_device
+
     print(f"{describe_device(choose_device())}, {platform.machine()}, torch {torch.__version__}")
     for topic in options.topics or TOPICS:
         print(f"\n## {topic}\n")

@@ -1,4 +1,8 @@
+import os
+
 import pytest
+
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # As the command does: tests share the cores with subprocesses.
 
 
 @pytest.fixture(scope="session")

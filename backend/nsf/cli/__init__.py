@@ -1,6 +1,7 @@
 """The `nsf` command. Its modules import the library only once a command runs, so that `--help` is instant."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -16,6 +17,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for module in (avatars, motions, captures, training, videos, studies, serving):
         module.add_commands(commands)
     options = parser.parse_args(arguments)
+    # Threads that spin while they wait make a fit many times slower as soon as another program wants a core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         options.run(options)
     except KeyboardInterrupt:

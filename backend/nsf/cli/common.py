@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,20 +38,26 @@ def add_mesh(parser: argparse.ArgumentParser) -> None:
 
 @contextmanager
 def progress_bar() -> Iterator["Progress"]:
-    """A bar on stderr with the stage and the time left. In a log it is redrawn only every ten seconds."""
+    """A bar on stderr with the stage and the time left. A log gets a line every ten seconds instead."""
     from tqdm import tqdm
 
     from nsf.progress import Progress, Update
 
-    layout = "{desc:<26}{percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
-    live = sys.stderr.isatty()
-    with tqdm(
-        total=1.0, bar_format=layout, leave=False, smoothing=0, miniters=0, mininterval=0.1 if live else 10,
-        delay=0.3 if live else 10,
-    ) as bar:  # fmt: skip
+    layout, logged = "{desc:<26}{percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left", time.monotonic()
+    start, live = logged, sys.stderr.isatty()
+    with tqdm(total=1.0, bar_format=layout, leave=False, smoothing=0, miniters=0, delay=0.3, disable=not live) as bar:
 
         def show(update: Update) -> None:
-            bar.set_description_str(update.stage, refresh=False)
-            bar.update(min(update.fraction, 1.0) - bar.n)
+            nonlocal logged
+            fraction, now = min(update.fraction, 1.0), time.monotonic()
+            if live:
+                bar.set_description_str(update.stage, refresh=False)
+                bar.update(fraction - bar.n)
+            elif now > logged + 10:
+                logged, line = (
+                    now,
+                    tqdm.format_meter(fraction, 1.0, now - start, prefix=update.stage, bar_format=layout),
+                )
+                print(line, file=sys.stderr)
 
         yield Progress(show)
