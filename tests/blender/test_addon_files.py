@@ -58,6 +58,13 @@ def test_a_file_saved_live_plays_anywhere_and_reopens_live(moving, truth, fitted
     assert gap(vertices(reopened.body, 8), truth[7]) < 0.1
 
 
+def test_a_version_1_file_still_opens_live(session, addon):
+    bpy.ops.wm.open_mainfile(filepath=str(Path(__file__).with_name("version1.blend")))
+    (opened,) = addon("scene.avatar").all_avatars()
+    then = np.load(Path(__file__).parents[1] / "fit/version1.npy")[1][:, [0, 2, 1]] * (1, -1, 1)
+    assert opened.state == "live" and gap(vertices(opened.body, 4)[::50], then) < 0.1
+
+
 def test_a_reopened_avatar_keeps_its_own_mesh_where_meshing_gives_another(moving, truth, backend_python, addon):
     otherwise = "import nsf.avatar as a, nsf.cli; m = a.remesh; a.remesh = lambda *x: m(*x[:2], 'body'); nsf.cli.main()"
     elsewhere = addon("session").Session(lambda: [backend_python, "-c", otherwise])
