@@ -59,7 +59,7 @@ class SeparableDecoder(nn.Module):
             for part in self.basis[-1].parameters():
                 part.mul_(0.05)
         reaches = neighbouring_joints()[KEY_JOINTS]
-        reaches[:, JOINT["left_wrist"] :] = False  # Hands keep their shape.
+        reaches[:, JOINT["left_wrist"] :] = reaches[:, JOINT["head"]] = False  # Hands and the head keep their shape.
         self.register_buffer("reaches", reaches.float(), persistent=False)
 
     def keys(self, features: Tensor, points: Tensor, weights: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ def skinning_field(body: Body) -> SkinningField:
 def draped(body: Body, discs: Discs, seen: Tensor) -> Body:
     """Cloth spans the hollows that no camera saw into, such as armpits. `seen` (M,) runs from 0 to 1."""
     ends = [JOINT[f"{side}_{name}"] for side in ("left", "right") for name in ("wrist", "hand", "foot")]
-    free = ((1 - seen) * (1 - body.weights[discs.chosen][:, [*ends, JOINT["head"]]].sum(1)))[:, None]
+    free = ((1 - seen) * (1 - body.weights[discs.chosen][:, [*ends, JOINT["neck"], JOINT["head"]]].sum(1)))[:, None]
     start, outwards = body.vertices[discs.chosen], discs.directions[discs.chosen]
     points, lean = start, _tangential(start[discs.links].mean(1) - start, outwards)
     for _ in range(DRAPING):

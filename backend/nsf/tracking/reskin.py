@@ -59,9 +59,8 @@ def _pulls(points: Tensor, weights: Tensor, bones: Tensor) -> Tensor:
 def _solve(proxy: Proxy, curvature: Tensor, gradient: Tensor) -> Tensor:
     """The change (M, 24). A disc can turn to the joints next to its own, and no weight goes below 0."""
     weights, firmness = proxy.weights, proxy.firmness().clamp(max=1)[:, None]
-    free = (weights @ neighbouring_joints().to(weights) > 0.1) & (
-        weights[:, JOINT["left_wrist"] :].sum(1, keepdim=True) < 0.9
-    )
+    bony = weights[:, JOINT["left_wrist"] :].sum(1, keepdim=True) + weights[:, JOINT["head"], None] > 0.9
+    free = (weights @ neighbouring_joints().to(weights) > 0.1) & ~bony
     roughness, change = proxy.discs.roughness(firmness[:, 0] / SLOPE**2), torch.zeros_like(weights)
     diagonal = curvature.diagonal(dim1=1, dim2=2) + 2 * firmness / SLOPE**2
 
