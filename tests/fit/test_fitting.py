@@ -12,6 +12,7 @@ import trimesh
 
 import nsf
 from nsf.body.model import built_in_body
+from nsf.body.skeleton import JOINT
 from nsf.body.skinning import pose_bones, skin
 from nsf.capture.person import find_person
 from nsf.cli import main
@@ -74,6 +75,12 @@ def test_offsets_follow_the_pose_and_stay_bounded_far_from_the_capture(avatar):
     assert rig.key_weights(wild).abs().max() <= 1 and (rig.shaped(wild) - rig.vertices).norm(dim=-1).max() < 0.06
     plain = skin(rig.shaped(wild), rig.weights, pose_bones(to_matrix(wild), pelvis, rig.joints))
     torch.testing.assert_close(rig.posed(wild, pelvis), plain, atol=2e-5, rtol=0)
+
+
+def test_the_skull_stays_rigid(avatar):
+    rig = avatar.rig()
+    skull = rig.vertices[:, 1] > rig.vertices[:, 1].max() - 0.12
+    assert rig.weights[skull, JOINT["head"]].min() > 0.97 and rig.keys[:, skull].abs().max() < 5e-4
 
 
 def test_the_performance_turns_once_on_the_floor(avatar):
