@@ -2,7 +2,7 @@
 
     python scripts/benchmarks/research.py CASES [TABLE ...]
 
-All of it takes about half an hour of one core. Times are CPU time: set OMP_NUM_THREADS=1,
+All of it takes about 20 minutes of one core. Times are CPU time: set OMP_NUM_THREADS=1,
 OPENBLAS_NUM_THREADS=1 and NUMBA_NUM_THREADS=1 for them to be wall time too.
 """
 
@@ -118,14 +118,15 @@ def decoders(cases: Path) -> None:
     for count in (6890, 27_554, 88_000):
         _decoder_row(default, paper, count, poses)
 
-    table("The paper's decoder baked to keys: root mean square over `body`, mm", "Poses", "Offset", "Error of the keys")
+    title = "The paper's decoder baked to keys: root mean square over `body`, mm"
+    table(title, "Poses", "Offset", "Its change with the pose", "Error of the keys")
     mesh, field = remesh(paper.surface, paper.body, "body"), paper.field
     assert isinstance(field, PaperField)
     keys, encoder = field.bake(mesh)
     for name, some in (("captured", poses), ("a walk with a wave", torch.from_numpy(sample_motion().poses).float())):
         rotations = to_matrix(some[spread(range(len(some)), 20)])
         exact = field.offsets(field.locate(mesh), rotations)
-        parts = exact, torch.tensordot(encoder(rotations), keys, 1) - exact
+        parts = exact, exact - exact.mean(0), torch.tensordot(encoder(rotations), keys, 1) - exact
         row(name, *(f"{1000 * part.square().sum(2).mean().sqrt():.2f}" for part in parts))
 
 
@@ -161,19 +162,14 @@ def few_shot(cases: Path) -> None:
     case = cases / PERSON
     others, capture = tuple(each for each in people(cases) if each != case), open_capture(case / "fit")
     columns = "Frames", "Decoder", "Whole fit, s", "Those frames: CD cm / NC / IoU", "Unseen poses: CD cm / NC / IoU"
-    table(f"`{PERSON}` as a new person, with decoders trained on the other {len(others)}", *columns)
-    runs = [(10, "default", False), *((count, "default", True) for count in (10, 20, 50)), (10, "paper", True)]
+    table(f"`{PERSON}` as a new person, with a default decoder trained on the other {len(others)}", *columns)
     with tempfile.TemporaryDirectory() as folder:
-        for count, preset, frozen in runs:
-            frames, steps = spread(range(len(capture)), count), SHORT_STEPS if preset == "paper" else None
-            decoder = Path(folder, preset) if frozen else None
-            if decoder:
-                save_networks(trained(others, preset, steps)[1], decoder)
-            avatar, seconds = timed(
-                fit_avatar, excerpt(capture, frames), preset=preset, device="cpu", decoder=decoder, steps=steps
-            )
+        save_networks(trained(others, "default", None)[1], file := Path(folder, "shared.safetensors"))
+        for count, decoder in ((10, None), (10, file), (20, file), (50, file)):
+            frames = spread(range(len(capture)), count)
+            avatar, seconds = timed(fit_avatar, excerpt(capture, frames), device="cpu", decoder=decoder)
             scores = three(score(avatar, case, "fit", frames)), three(score(avatar, case, "unseen"))
-            row(count, f"{preset}, {'frozen' if frozen else 'learned afresh'}", f"{seconds:.0f}", *scores)
+            row(count, "shared, frozen" if decoder else "learned afresh", f"{seconds:.0f}", *scores)
 
 
 def meshes(cases: Path) -> None:

@@ -113,6 +113,7 @@ def test_the_baked_keys_follow_the_decoder(avatar):
     decoded, (keys, encoder) = field.offsets(field.locate(carrier), rotations), field.bake(carrier)
     assert (torch.tensordot(encoder(rotations), keys, 1) - decoded).norm() < 0.05 * (decoded - decoded.mean(0)).norm()
     assert decoded[:, carrier.vertices[:, 0].abs() > rig.joints[JOINT["left_hand"], 0]].abs().max() < 1e-6
+    assert decoded.std(0).mean() > 1e-4  # Even a short run hears the pose.
     wild = 2 * torch.randn(50, 24, 3, generator=torch.Generator().manual_seed(0))
     assert rig.key_weights(wild).abs().max() <= 1
 

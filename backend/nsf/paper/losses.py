@@ -45,6 +45,7 @@ class FieldLoss:
     ) -> None:  # fmt: skip
         self.field, self.seen, self.schedule, self.stance = field, seen, schedule, stance_bones(joints)
         self.rotations, self.bones = to_matrix(seen.states[:, 1:]), state_bones(seen.states, joints)
+        field.decoder.remember(self.rotations)
         self.weights = skinning(field.vertices)
         vertices, self.faces = subdivide(field.vertices, field.faces)
         self.vertices = len(vertices)
@@ -63,6 +64,7 @@ class FieldLoss:
 
     def lesson(self, person: int) -> Lesson:
         def loss(step: int) -> Tensor:
+            self.field.decoder.set_dropout(self.schedule.dropout(step))
             weights = WEIGHTS | ({"size": STILL_WEIGHT} if step < self.schedule.still_steps else {})
             return torch.stack([weights[name] * term for name, term in self.terms().items()]).sum()
 

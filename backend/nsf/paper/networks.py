@@ -14,6 +14,7 @@ from nsf.geometry.rotations import to_axis_angle
 CODE, FEATURES, POSE_CODE = 256, 64, 24
 HALF_CUBE = 1.5  # Metres from the pelvis that the shape network sees as 1.
 SHARPNESS = 100  # Of the shape network's softplus.
+DROPOUT = 0.3
 _SKIP = 4  # The layer that hears the inputs again.
 
 
@@ -57,13 +58,28 @@ def _hidden(*sizes: int) -> nn.Sequential:
     return nn.Sequential(*(part for block in blocks for part in block))
 
 
+def _pose(rotations: Tensor) -> Tensor:
+    """(T, 72) axis-angles. Which way the person faces is no part of it."""
+    return nn.functional.pad(to_axis_angle(rotations[:, 1:]).flatten(1), (3, 0))
+
+
 class PaperDecoder(nn.Module):
     """Unlike the default decoder, it runs in full for every point in every pose."""
 
+    usual: Tensor
+    """(72,) the person's mean pose, which the encoder hears poses relative to."""
+
     def __init__(self) -> None:
         super().__init__()
-        blocks = ((nn.Linear(*pair), nn.ReLU(), nn.Dropout(0.3)) for pair in pairwise((3 * JOINTS, 128, 128, 128)))
+        blocks = ((nn.Linear(*pair), nn.ReLU(), nn.Dropout(DROPOUT)) for pair in pairwise((3 * JOINTS, 128, 128, 128)))
         self.encoder = nn.Sequential(*(part for block in blocks for part in block), nn.Linear(128, POSE_CODE))
+        for layer in self.encoder[
+            ::3
+        ]:  # From torch's own start, the pose would arrive far weaker than dropout's noise.
+            nn.init.kaiming_normal_(layer.get_parameter("weight"))
+            nn.init.zeros_(layer.get_parameter("bias"))
+        self.encoder[-1].get_parameter("weight").data *= 4  # So that the code varies about as much as the places do.
+        self.register_buffer("usual", torch.zeros(3 * JOINTS))
         inputs = FEATURES + POSE_CODE + 3
         self.entry, self.trunk, self.skip = (
             _hidden(inputs, 256),
@@ -74,8 +90,17 @@ class PaperDecoder(nn.Module):
         self.offset, self.normal = nn.Linear(256, 3), nn.Linear(256, 3)
 
     def encode(self, rotations: Tensor) -> Tensor:
-        """Pose codes (T, 24) for `rotations` (T, 24, 3, 3). Which way the person faces is no part of the pose."""
-        return self.encoder(nn.functional.pad(to_axis_angle(rotations[:, 1:]).flatten(1), (3, 0)))
+        """Pose codes (T, 24) for `rotations` (T, 24, 3, 3)."""
+        return self.encoder(_pose(rotations) - self.usual)
+
+    def remember(self, rotations: Tensor) -> None:
+        self.usual.copy_(_pose(rotations).mean(0))
+
+    def set_dropout(self, share: float) -> None:
+        """To a `share` of the published rate."""
+        for layer in self.encoder:
+            if isinstance(layer, nn.Dropout):
+                layer.p = share * DROPOUT
 
     def forward(
         self, features: Tensor, codes: Tensor, points: Tensor, normals: int = 0, half: bool = False

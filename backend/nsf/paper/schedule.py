@@ -29,6 +29,8 @@ class Schedule:
     field_rate: float
     feature_rate: float
     field_decay: Callable[[int], float]
+    dropout: Callable[[int], float]
+    """Its share of the published rate. In full from the start, it keeps a short run from ever hearing the pose."""
     still_steps: int
     """For so long, a heavy penalty holds the offsets near 0. With none, they start from 0 and learn slowly instead."""
     half: bool
@@ -52,6 +54,7 @@ def published(frames: int) -> Schedule:
         field_rate=PUBLISHED_RATE,
         feature_rate=PUBLISHED_RATE,
         field_decay=lambda step: 0.5 ** (step // (HALVING_EPOCHS * epoch)),
+        dropout=lambda _: 1.0,
         still_steps=STILL_EPOCHS * epoch,
         half=False,
     )
@@ -71,12 +74,13 @@ def shortened(steps: int, device: torch.device) -> Schedule:
         shape_rate=1e-3,
         shape_decay=lambda step: _rise_and_fall(step, steps),
         field_steps=field_steps,
-        field_frames=8,
-        field_points=192,
-        field_tiles=2,
+        field_frames=16,
+        field_points=96,
+        field_tiles=1,
         field_rate=1e-3,
         feature_rate=1e-2,
         field_decay=lambda step: _rise_and_fall(step, field_steps),
+        dropout=lambda step: min(max(2.5 * step / field_steps - 0.75, 0), 1),
         still_steps=0,
         half=device.type == "cpu" and torch.cpu._is_avx512_bf16_supported(),
     )
