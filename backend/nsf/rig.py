@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from nsf.body.playback import KeyTable, Skin
 from nsf.body.skinning import pose_bones
 from nsf.geometry.rotations import to_matrix
 
@@ -39,19 +40,18 @@ class Rig:
 
     def shaped(self, poses: Tensor) -> Tensor:
         """Vertices (T, V, 3) with the offsets of `poses` (T, 24, 3), before skinning."""
-        return torch.addmm(self.vertices.flatten(), self.key_weights(poses), self.keys.flatten(1)).unflatten(1, (-1, 3))
+        return self._keys.mix(self.key_weights(poses)).add_(self.vertices)
 
     def posed(self, poses: Tensor, translations: Tensor) -> Tensor:
         """Vertices (T, V, 3) in `poses` (T, 24, 3), with the pelvis at `translations` (T, 3)."""
-        bones = pose_bones(to_matrix(poses), translations, self.joints).flatten(2)
-        result = self.shaped(poses)
-        for vertices, frame in zip(result, bones, strict=True):
-            # `skinning.skin`, with vertices along the last axis so that every pass streams through memory.
-            matrices, (x, y, z) = (frame.T @ self._weights_by_bone).view(3, 4, -1).unbind(1), vertices.T.contiguous()
-            rows = matrices[3].addcmul_(matrices[0], x).addcmul_(matrices[1], y).addcmul_(matrices[2], z)
-            torch.stack(rows.unbind(), 1, out=vertices)
-        return result
+        vertices = self.shaped(poses)
+        self._skin.pose(vertices, pose_bones(to_matrix(poses), translations, self.joints))
+        return vertices
 
     @cached_property
-    def _weights_by_bone(self) -> Tensor:
-        return self.weights.T.contiguous()
+    def _keys(self) -> KeyTable:
+        return KeyTable(self.keys)
+
+    @cached_property
+    def _skin(self) -> Skin:
+        return Skin(self.weights)

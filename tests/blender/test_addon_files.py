@@ -58,10 +58,13 @@ def test_a_file_saved_live_plays_anywhere_and_reopens_live(moving, truth, fitted
     assert gap(vertices(reopened.body, 8), truth[7]) < 0.1
 
 
-def test_a_version_1_file_still_opens_live(session, addon):
+def test_a_version_1_file_still_plays_and_goes_live(session, addon):
     bpy.ops.wm.open_mainfile(filepath=str(Path(__file__).with_name("version1.blend")))
     (opened,) = addon("scene.avatar").all_avatars()
     then = np.load(Path(__file__).parents[1] / "fit/version1.npy")[1][:, [0, 2, 1]] * (1, -1, 1)
+    assert gap(vertices(opened.body, 4)[::50], then) < 0.1
+    bpy.context.view_layer.objects.active = opened.body
+    bpy.ops.nsf.go_live()
     assert opened.state == "live" and gap(vertices(opened.body, 4)[::50], then) < 0.1
 
 

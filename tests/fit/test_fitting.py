@@ -75,6 +75,8 @@ def test_offsets_follow_the_pose_and_stay_bounded_far_from_the_capture(avatar):
     assert rig.key_weights(wild).abs().max() <= 1 and (rig.shaped(wild) - rig.vertices).norm(dim=-1).max() < 0.06
     plain = skin(rig.shaped(wild), rig.weights, pose_bones(to_matrix(wild), pelvis, rig.joints))
     torch.testing.assert_close(rig.posed(wild, pelvis), plain, atol=2e-5, rtol=0)
+    near = torch.from_numpy(avatar.performance.poses[10:12])
+    torch.testing.assert_close(rig.shaped(near[:1]), rig.shaped(near)[:1], atol=1e-6, rtol=0)
 
 
 def test_the_skull_stays_rigid(avatar):

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from nsf.avatar import Avatar
 from nsf.body.model import Body
+from nsf.body.playback import KeyTable
 from nsf.body.skeleton import JOINTS
 from nsf.errors import NsfError
 from nsf.protocol import Character
@@ -26,6 +27,7 @@ class LiveRig:
 
     def __init__(self, rig: Rig) -> None:
         self.keys, self._encoder = z_up(rig.keys.numpy()), rig.encoder
+        self._table = KeyTable(torch.from_numpy(self.keys))
 
     @torch.no_grad()
     def key_weights(self, rotations: np.ndarray) -> Tensor:
@@ -33,7 +35,7 @@ class LiveRig:
         return self._encoder(torch.from_numpy(y_up_rotations(rotations)))
 
     def offsets(self, rotations: np.ndarray) -> np.ndarray:
-        return (self.key_weights(rotations[None]) @ torch.from_numpy(self.keys).flatten(1)).view(-1, 3).numpy()
+        return self._table.mix(self.key_weights(rotations[None]))[0].numpy()
 
 
 def make_character(data: bytes, mesh: str, source: str) -> tuple[Rig, Character]:
