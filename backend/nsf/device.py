@@ -15,6 +15,10 @@ def choose_device(name: str = "auto") -> torch.device:
         raise NsfError(f"Unknown device {name!r}. Choose auto, cpu or cuda.")
     if name == "cuda" and not torch.cuda.is_available():
         raise NsfError("torch finds no CUDA card. Use the cpu device, or install a CUDA build of torch.")
+    # Numba shares torch's OpenMP, and on starting would replace torch's number of threads with its own.
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    torch.set_num_threads(threads)
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 

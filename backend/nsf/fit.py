@@ -174,7 +174,7 @@ def finish(
     proxy, states = field_proxy(learned, scan.surface, lay_discs(scan.surface, DISCS)), scan.track.states
     asked = set(range(len(capture))).intersection(range(len(capture)) if frames is None else frames)
     report = _report(scan, proxy, asked, texture is not None, stage.seconds)
-    motion, fitted = performance(proxy, scan.evidence, states, capture.fps), Fitted(fingerprint(scan.views), states)
+    motion, fitted = performance(proxy, scan.evidence, scan.track, capture.fps), Fitted(fingerprint(scan.views), states)
     resolution = settings.scan.resolution
     return Avatar(scan.surface, resolution, str(resolution), scan.body, learned, uv, texture, motion, fitted, report)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
 from nsf.body.model import Body
 from nsf.body.skinning import strongest_weights
@@ -67,43 +68,36 @@ def track_body(
 def fuse_scan(
     figure: Figure, views: list[View], evidence: Evidence, track: Track, settings: ScanSettings, progress: Progress
 ) -> Scan:
+    """Give the figure a surface of the clothes' own topology, track against that, and fuse all detail into it."""
     bare, body = figure.bare(), _draped(figure, evidence, track)
     hem = find_hem(bare, evidence, track.good, track.states[track.good])
 
-    def fused(
-        template: Body, figure: Figure, track: Track, count: int, points: int, finest: float, part: Progress
-    ) -> tuple[Body, Cloud, SkinningField]:
-        frames, proxy = track.some(count), figure.proxy()
-        states, skinning = track.states[frames], skinning_field(template)
+    def fused(figure: Figure, track: Track, frames: Tensor, points: int, finest: float, part: Progress) -> Scan:
+        template, proxy, states = _draped(figure, evidence, track), figure.proxy(), track.states[frames]
+        skinning, swayed = skinning_field(template), sway(proxy, evidence, frames, states)
         some = [views[frame] for frame in frames.tolist()]
-        cloud = unposed_cloud(
-            some, states, proxy, sway(proxy, evidence, frames, states), skinning, points, part.part(0, 0.6)
-        )
-        distance = fuse(
-            template, cloud, settings.resolution, max(finest, evidence.grain(states)), min(8, len(frames) / 4)
-        )
-        surface = skinned_surface(distance, skinning, template.joints)
+        cloud = unposed_cloud(some, states, proxy, swayed, skinning, points, part.part(0, 0.6))
+        finest, looks = max(finest, evidence.grain(states)), min(8, len(frames) / 4)
+        surface = skinned_surface(fuse(template, cloud, settings.resolution, finest, looks), skinning, template.joints)
         _show(part, 1, surface)
-        return surface, cloud, skinning
+        wrapping = Body.of_one_shape(body.vertices, body.faces, strongest_weights(body.weights), surface.joints)
+        return Scan(views, evidence, track, surface, wrapping, cloud, skinning)
 
     if hem is not None:
         figure, track = reshape(make_figure(with_skirt(bare, body, hem, settings.resolution)), evidence, track, 0.03, 3)
     elif settings.thorough:
-        figure = make_figure(fused(body, figure, track, 40, settings.points // 4, 0.012, progress.part(0, 0.2))[0])
+        figure = make_figure(
+            fused(figure, track, track.some(40), settings.points // 4, 0.012, progress.part(0, 0.2)).surface
+        )
     if settings.thorough:
         figure, track = reshape(figure, evidence, track, 0.006, 3)
         track = retrack(figure.proxy(), evidence, track, 0.008, True, progress.part(0.3, 0.55))
-        for _ in range(RESKINS):
+        for _ in progress.part(0.55, 0.68).over(range(RESKINS)):
             frames = track.some(60)
             figure = figure.wearing(reskin(figure.clothed(), figure.proxy(), evidence, frames, track.states[frames]))
             figure, track = reshape(figure, evidence, track, 0.002, 2)
-        progress(0.65)
         track = polish(figure.proxy(), evidence, track, 0.003, 3)
-    surface, cloud, skinning = fused(
-        _draped(figure, evidence, track), figure, track, 100, settings.points, 0, progress.part(0.7, 1)
-    )
-    body = Body.of_one_shape(body.vertices, body.faces, strongest_weights(body.weights), surface.joints)
-    return _on_floor(Scan(views, evidence, track, surface, body, cloud, skinning))
+    return _on_floor(fused(figure, track, track.some(100), settings.points, 0, progress.part(0.7, 1)))
 
 
 def _draped(figure: Figure, evidence: Evidence, track: Track) -> Body:

@@ -12,7 +12,7 @@ import trimesh
 
 import nsf
 from nsf.body.model import built_in_body
-from nsf.body.skeleton import JOINT
+from nsf.body.skeleton import JOINT, PARENTS
 from nsf.body.skinning import pose_bones, skin
 from nsf.capture.person import find_person
 from nsf.cli import main
@@ -122,6 +122,29 @@ def test_poses_for_another_number_of_frames_are_refused(sample_capture, tmp_path
     np.savez(tmp_path / "poses.npz", poses=np.zeros((7, 72)), trans=np.zeros((7, 3)))
     with pytest.raises(nsf.NsfError, match="7 poses"):
         nsf.fit_avatar(sample_capture, poses=tmp_path / "poses.npz")
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_frame_or_two_from_the_front_give_an_avatar_and_say_what_is_missing(sample_capture, count):
+    avatar = nsf.fit_avatar(sample_capture, preset="draft", frames=range(count))
+    assert 0.25 < avatar.report.coverage < 0.6 and "full turn" in " ".join(avatar.report.lines())
+    assert avatar.report.height == pytest.approx(1.76, abs=0.05)
+
+
+def test_a_model_file_and_given_poses_drive_a_whole_fit(avatar, sample_capture, tmp_path):
+    pytest.importorskip("smplx")
+    body = built_in_body()
+    regressor = torch.zeros(24, len(body.vertices)).scatter_(
+        1, nearest_points(body.joints, body.vertices, 200), 1 / 200
+    )
+    arrays = {"v_template": body.vertices, "f": body.faces, "weights": body.weights, "J_regressor": regressor}
+    arrays |= {"shapedirs": body.shape_vertices[:10].permute(1, 2, 0), "kintree_table": [PARENTS, range(24)]}
+    np.savez(tmp_path / "model.npz", **arrays, posedirs=np.full((len(body.vertices), 3, 207), 1e-4, np.float32))
+    np.savez(tmp_path / "poses.npz", poses=avatar.performance.poses.reshape(-1, 72))
+    files = {"body": tmp_path / "model.npz", "poses": tmp_path / "poses.npz"}
+    fitted = nsf.fit_avatar(sample_capture, preset="draft", frames=range(0, 40, 8), **files)
+    assert fitted.report.depth_error < 0.006
+    assert np.abs(fitted.fitted.states[:, 2:].numpy() - avatar.performance.poses[::8, 1:]).mean() < 0.03
 
 
 def test_a_wardrobe_is_no_person_and_the_old_output_stays(sample_capture, tmp_path, capsys):

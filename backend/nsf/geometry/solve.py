@@ -1,4 +1,4 @@
-"""Linear systems too large to factorise."""
+"""Positive definite linear systems, solved without waiting on the device."""
 
 from collections.abc import Callable
 
@@ -6,10 +6,16 @@ import torch
 from torch import Tensor
 
 
+def newton_step(curvature: Tensor, gradient: Tensor) -> Tensor:
+    """(..., U) from `curvature` (..., U, U). Where rounding has left that indefinite, the step is 0."""
+    root, failed = torch.linalg.cholesky_ex(curvature)
+    return torch.where(failed[..., None] == 0, torch.cholesky_solve(-gradient[..., None], root)[..., 0], 0)
+
+
 def conjugate_gradients(
     apply: Callable[[Tensor], Tensor], target: Tensor, precondition: Callable[[Tensor], Tensor], steps: int
 ) -> Tensor:
-    """Solve `apply(x) = target` for a positive definite `apply`. A fixed number of steps never waits on the device."""
+    """Solve `apply(x) = target` for a positive definite `apply`."""
     solution, residual = torch.zeros_like(target), target.clone(memory_format=torch.contiguous_format)
     direction = precondition(residual)
     size = residual.flatten() @ direction.flatten()

@@ -13,6 +13,7 @@ from torch.nn.functional import embedding
 from nsf.body.skinning import blend, pose_bones, rotate
 from nsf.geometry.nearest import match
 from nsf.geometry.rotations import to_matrix
+from nsf.geometry.solve import newton_step
 from nsf.tracking.evidence import Evidence
 from nsf.tracking.pose import difference, motion_basis, moved, plausibility
 from nsf.tracking.proxy import Proxy
@@ -197,13 +198,13 @@ def normal_equations(jacobian: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
 
 
 def add_priors(curvature: Tensor, gradient: Tensor, states: Tensor, tether: Tether | None = None) -> None:
-    """Add the pose prior, the tether and the damping to normal equations whose first unknowns are the pose's."""
+    """Add the pose prior, the tether and the damping to the poses' normal equations."""
     _, slope, stiffness = plausibility(states, GENERIC)
     if tether:
         _, pull, tension = tether.pull(states)
         slope, stiffness = slope + pull, stiffness + tension
-    gradient[:, : slope[0].numel()] += slope.flatten(1)
-    curvature.diagonal(dim1=1, dim2=2)[:, : slope[0].numel()] += stiffness.flatten(1) + DAMPING
+    gradient += slope.flatten(1)
+    curvature.diagonal(dim1=1, dim2=2).add_(stiffness.flatten(1) + DAMPING)
 
 
 def total_cost(rows: Rows, states: Tensor, tether: Tether | None = None) -> Tensor:
@@ -223,8 +224,7 @@ def align(
         rows = measure(proxy, evidence, frames, states, focus)
         curvature, gradient = normal_equations(pose_jacobian(proxy, states, rows), rows)
         add_priors(curvature, gradient, states, tether)
-        step = torch.cholesky_solve(-gradient[..., None], torch.linalg.cholesky_ex(curvature).L)
-        states = moved(states, step.view_as(states))
+        states = moved(states, newton_step(curvature, gradient).view_as(states))
     return states
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from nsf.body.model import Body
 from nsf.body.skeleton import JOINT, JOINTS, MIRRORED
 from nsf.geometry.rotations import to_matrix
+from nsf.geometry.solve import newton_step
 from nsf.tracking.align import (
     Focus,
     Rows,
@@ -47,6 +48,7 @@ class Figure:
     unknowns: Tensor
     """(U,) shape coefficients, 72 joint shifts and M offsets."""
     looseness: Tensor
+    """(M,) as in `Proxy`."""
 
     def bare(self) -> Body:
         """The body without its offsets."""
@@ -70,14 +72,13 @@ class Figure:
         proxy = replace(make_proxy(self.clothed(), self.discs), looseness=self.looseness)
         if self.template.correctives is None:
             return proxy
-        table, identity = (
-            self.template.correctives[:, self.discs.chosen].mT.flatten(1),
-            torch.eye(3, device=self.unknowns.device),
-        )
-        return replace(
-            proxy,
-            displace=lambda _, states: ((to_matrix(states[:, 2:]) - identity).flatten(1) @ table).unflatten(1, (3, -1)),
-        )
+        table = self.template.correctives[:, self.discs.chosen].mT.flatten(1)
+
+        def corrected(_: Tensor, states: Tensor) -> Tensor:
+            bends = to_matrix(states[:, 2:]) - torch.eye(3, device=states.device)
+            return (bends.flatten(1) @ table).unflatten(1, (3, -1))
+
+        return replace(proxy, displace=corrected)
 
 
 def make_figure(template: Body) -> Figure:
@@ -104,51 +105,63 @@ def fit_shape(
     figure: Figure, evidence: Evidence, frames: Tensor, states: Tensor, schedule: list[Focus], clothes: bool = True
 ) -> tuple[Figure, Tensor]:
     """One joint step for each entry of `schedule`. Without `clothes`, the offsets stay as they are."""
-    discs, device = len(figure.discs), states.device
-    dense = len(figure.unknowns) - discs
-    size = dense + discs * clothes
+    size, device = len(figure.unknowns) - (0 if clothes else len(figure.discs)), states.device
     # Hidden limbs have only their neighbours in time to go by, and those are not in this system.
-    tether = Tether(states, torch.cat([torch.ones(2, 3, device=device), ranges(device)[1, 2:] / 3]))
-    importance = shared_importance(evidence, states) if clothes else 1.0
+    slack, starts = torch.cat([torch.ones(2, 3, device=device), ranges(device)[1, 2:] / 3]), states
+    importance, stiffness = shared_importance(evidence, states) if clothes else 1.0, figure.stiffness[:size, :size]
     for focus in schedule:
-        proxy = figure.proxy()
-        curvature, gradient = torch.zeros(size, size, device=device), torch.zeros(size, device=device)
-        eliminated = []
+        proxy, system, parts = figure.proxy(), _Shared(torch.zeros_like(stiffness), torch.zeros_like(stiffness[0])), []
         for batch in batches(len(frames), device):
             rows = measure(proxy, evidence, frames[batch], states[batch], focus)
-            by_shape, by_offset, owners = _shape_jacobians(figure, proxy, rows)
-            jacobian = torch.cat([pose_jacobian(proxy, states[batch], rows), by_shape], 2)
-            block, slope = normal_equations(jacobian, rows)
-            add_priors(block, slope, states[batch], replace(tether, states=tether.states[batch]))
-            curvature[:dense, :dense] += block[:, UNKNOWNS:, UNKNOWNS:].sum(0)
-            gradient[:dense] += slope[:, UNKNOWNS:].sum(0)
-            coupling = block[:, :UNKNOWNS, UNKNOWNS:]
-            if clothes:
-                cells = owners + discs * torch.arange(len(owners), device=device)[:, None]
-                mixed = jacobian.new_zeros(len(owners) * discs, jacobian.shape[2])
-                mixed = mixed.index_add_(0, cells.flatten(), jacobian.mul_(by_offset[..., None]).flatten(0, 1))
-                by_pose, by_others = mixed.view(len(owners), discs, -1).split([UNKNOWNS, dense], 2)
-                curvature[dense:, :dense] += by_others.sum(0)
-                curvature.diagonal()[dense:].index_add_(0, owners.flatten(), by_offset.square().flatten())
-                gradient[dense:].index_add_(
-                    0, owners.flatten(), (by_offset * rows.errors * rows.weights.sqrt()).flatten()
-                )
-                coupling = torch.cat([coupling, by_pose.mT], 2)
-            root = torch.linalg.cholesky_ex(block[:, :UNKNOWNS, :UNKNOWNS]).L
-            inverse = torch.linalg.solve_triangular(root, torch.eye(UNKNOWNS, device=device), upper=False)
-            eliminated.append((inverse, inverse @ coupling, inverse @ slope[:, :UNKNOWNS, None]))
-        inverse, coupling, slope = (torch.cat(parts) for parts in zip(*eliminated, strict=True))
-        flat, stiffness = coupling.flatten(0, 1), figure.stiffness[:size, :size]
-        curvature[:dense, dense:] = curvature[dense:, :dense].T
-        curvature.diagonal().mul_(1.001)
-        curvature = curvature.addmm_(flat.T, flat, alpha=-1).mul_(importance).add_(stiffness)
-        gradient = importance * (gradient - slope.flatten() @ flat) + stiffness @ figure.unknowns[:size]
-        step = torch.cholesky_solve(-gradient[:, None], torch.linalg.cholesky_ex(curvature).L)
-        states = moved(states, -(inverse.mT @ (slope + coupling @ step)).view_as(states))
-        figure = replace(
-            figure, unknowns=figure.unknowns + torch.nn.functional.pad(step[:, 0], (0, dense + discs - size))
+            own, slope, coupling = system.add(figure, proxy, states[batch], rows)
+            add_priors(own, slope, states[batch], Tether(starts[batch], slack))
+            inverse = torch.linalg.solve_triangular(
+                torch.linalg.cholesky_ex(own).L, torch.eye(UNKNOWNS, device=device), upper=False
+            )
+            parts.append((inverse, inverse @ coupling, inverse @ slope[..., None]))
+        inverse, coupling, slope = (torch.cat(each) for each in zip(*parts, strict=True))
+        flat = coupling.flatten(0, 1)
+        system.curvature.diagonal().mul_(1.001)
+        step = newton_step(
+            system.curvature.addmm_(flat.T, flat, alpha=-1).mul_(importance).add_(stiffness),
+            importance * (system.gradient - slope.flatten() @ flat) + stiffness @ figure.unknowns[:size],
         )
+        states = moved(states, -(inverse.mT @ (slope + coupling @ step[:, None])).view_as(states))
+        figure = replace(figure, unknowns=torch.cat([figure.unknowns[:size] + step, figure.unknowns[size:]]))
     return figure, states
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """The normal equations of the unknowns that all frames share, with or without the offsets."""
+
+    curvature: Tensor
+    gradient: Tensor
+
+    def add(self, figure: Figure, proxy: Proxy, states: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
+        """Take in some frames. Returns each pose's own curvature and gradient, and its coupling (B, 75, U) to these."""
+        by_shape, by_offset, owners = _shape_jacobians(figure, proxy, rows)
+        jacobian, dense, discs = (
+            torch.cat([pose_jacobian(proxy, states, rows), by_shape], 2),
+            by_shape.shape[2],
+            len(figure.discs),
+        )
+        block, slope = normal_equations(jacobian, rows)
+        self.curvature[:dense, :dense] += block[:, UNKNOWNS:, UNKNOWNS:].sum(0)
+        self.gradient[:dense] += slope[:, UNKNOWNS:].sum(0)
+        coupling = block[:, :UNKNOWNS, UNKNOWNS:]
+        if len(self.gradient) > dense:  # A row depends on one offset only, so these terms are sums by disc.
+            cells = owners + discs * torch.arange(len(owners), device=owners.device)[:, None]
+            mixed = jacobian.new_zeros(len(owners) * discs, jacobian.shape[2])
+            mixed.index_add_(0, cells.flatten(), jacobian.mul_(by_offset[..., None]).flatten(0, 1))
+            with_pose, with_shape = mixed.view(len(owners), discs, -1).split([UNKNOWNS, dense], 2)
+            self.curvature[dense:, :dense] += with_shape.sum(0)
+            self.curvature[:dense, dense:] = self.curvature[dense:, :dense].T
+            owners, errors = owners.flatten(), rows.errors * rows.weights.sqrt()
+            self.curvature.diagonal()[dense:].index_add_(0, owners, by_offset.square().flatten())
+            self.gradient[dense:].index_add_(0, owners, (by_offset * errors).flatten())
+            coupling = torch.cat([coupling, with_pose.mT], 2)
+        return block[:, :UNKNOWNS, :UNKNOWNS], slope[:, :UNKNOWNS], coupling
 
 
 def _shape_jacobians(figure: Figure, proxy: Proxy, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:

@@ -192,4 +192,5 @@ def check_fit(
 
 def _explained(proxy: Proxy, evidence: Evidence, states: Tensor) -> Tensor:
     median, far = errors(proxy, evidence, states)
-    return ((median < 2.5 * median.median() + 0.002) & (far < 3 * far.median() + 0.04)).nonzero()[:, 0]
+    excess = torch.maximum(median / (2.5 * median.median() + 0.002), far / (3 * far.median() + 0.04))
+    return (excess <= excess.min().clamp(min=1)).nonzero()[:, 0]

@@ -12,6 +12,7 @@ from nsf.motion.clip import Motion, interpolate
 from nsf.tracking.align import state_bones
 from nsf.tracking.evidence import Evidence
 from nsf.tracking.proxy import Proxy
+from nsf.tracking.track import Track
 
 
 def at_frames(states: Tensor, numbers: list[int], wanted: range) -> Tensor:
@@ -21,9 +22,9 @@ def at_frames(states: Tensor, numbers: list[int], wanted: range) -> Tensor:
     return torch.from_numpy(np.concatenate([translations[:, None], poses], 1)).to(states)
 
 
-def performance(proxy: Proxy, evidence: Evidence, states: Tensor, fps: float) -> Motion:
-    """The person starts over the origin, and the camera looks along -z."""
-    floors = evidence.floors
+def performance(proxy: Proxy, evidence: Evidence, track: Track, fps: float) -> Motion:
+    """The person starts over the origin, and the camera looks along -z. Lost frames are interpolated."""
+    states, floors = track.states[track.good], evidence.floors[track.good]
     seen = floors.any(1)
     floors = torch.where(
         seen[:, None], floors, floors[seen].mean(0) if seen.any() else _floor_under_feet(proxy, states)
@@ -36,7 +37,7 @@ def performance(proxy: Proxy, evidence: Evidence, states: Tensor, fps: float) ->
     world[:, 0] = (turn @ states[:, 0, :, None])[..., 0]
     world[:, 0, 1] += floors[:, 3]
     world[:, 0, ::2] -= world[:1, 0, ::2].clone()
-    numbers = evidence.numbers
+    numbers = [evidence.numbers[frame] for frame in track.good.tolist()]
     every = at_frames(world, numbers, range(numbers[0], numbers[-1] + 1)).cpu().numpy()
     return Motion(every[:, 1:].copy(), every[:, 0].copy(), fps)
 
