@@ -2,7 +2,7 @@
 
     python scripts/benchmarks/research.py CASES [TABLE ...]
 
-All of it takes about 20 minutes of one core. Times are CPU time: set OMP_NUM_THREADS=1,
+All of it takes about half an hour on four cases. Times are CPU time: set OMP_NUM_THREADS=1,
 OPENBLAS_NUM_THREADS=1 and NUMBA_NUM_THREADS=1 for them to be wall time too.
 """
 
@@ -78,11 +78,13 @@ def trained(group: tuple[Path, ...], preset: str, steps: int | None = None) -> t
     return avatars, study.networks, seconds
 
 
-def score(avatar: Avatar, case: Path, part: str, frames: Sequence[int] | None = None, **options: Any) -> Scores:
+def score(
+    avatar: Avatar, case: Path, part: str, frames: Sequence[int] | None = None, mesh: str | None = None
+) -> Scores:
     """On `part` of a case, or on only some `frames` of it."""
     capture, truth = open_capture(case / part), load_truth(case / f"{part}_truth.npz")
     frames = range(len(capture)) if frames is None else frames
-    found = reconstruct_capture(avatar, excerpt(capture, frames), **{"pose_only": True} | options)
+    found = reconstruct_capture(avatar, excerpt(capture, frames), pose_only=True, mesh=mesh)
     picks = spread(range(len(frames)), SCORED)
     truth = replace(truth, vertices=truth.vertices[[frames[pick] for pick in picks]])
     return evaluate(Frames(found.vertices[picks], found.faces), truth, every=1)

@@ -73,9 +73,8 @@ class PaperDecoder(nn.Module):
         super().__init__()
         blocks = ((nn.Linear(*pair), nn.ReLU(), nn.Dropout(DROPOUT)) for pair in pairwise((3 * JOINTS, 128, 128, 128)))
         self.encoder = nn.Sequential(*(part for block in blocks for part in block), nn.Linear(128, POSE_CODE))
-        for layer in self.encoder[
-            ::3
-        ]:  # From torch's own start, the pose would arrive far weaker than dropout's noise.
+        # From torch's own start, the pose would arrive far weaker than dropout's noise.
+        for layer in list(self.encoder)[::3]:
             nn.init.kaiming_normal_(layer.get_parameter("weight"))
             nn.init.zeros_(layer.get_parameter("bias"))
         self.encoder[-1].get_parameter("weight").data *= 4  # So that the code varies about as much as the places do.
