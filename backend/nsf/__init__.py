@@ -20,6 +20,7 @@ _HOMES = {
     "open_capture": "nsf.capture.reading",
     "reconstruct_capture": "nsf.reconstruct",
     "save_motion": "nsf.motion.loading",
+    "train_decoder": "nsf.train",
 }
 __all__ = list(_HOMES)
 

@@ -57,7 +57,7 @@ def run(cases: Path) -> None:
             flush=True,
         )
     print(
-        "\n| Vertices | `Rig.posed`, ms | Plain skinning, ms | Reading the keys and weights once, ms |\n"
+        "\n| Vertices | `Rig.posed`, ms | With plain torch skinning, ms | Reading the keys and weights once, ms |\n"
         + "|---" * 4
         + "|"
     )
