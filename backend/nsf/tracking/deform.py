@@ -10,9 +10,9 @@ from nsf.tracking.align import Focus, batches, measure, rest_pushes
 from nsf.tracking.evidence import POINTS, Evidence
 from nsf.tracking.proxy import Proxy
 
-SLOPE = 0.045  # With `SPREAD`, sets how far over the surface an offset carries: about 10 cm.
+SLOPE = 0.045  # With `SPREAD`, sets how far over the surface an offset carries: about 20 cm.
 SPREAD = 0.6
-DRIFT = 0.15  # With `SPREAD`, sets how long an offset lasts once it is out of sight: about three frames.
+DRIFT = 0.15  # With `SPREAD`, sets how long an offset lasts once it is out of sight: about four frames.
 
 
 @dataclass(frozen=True)
