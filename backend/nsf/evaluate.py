@@ -14,6 +14,7 @@ from nsf.frames import Frames
 from nsf.frames_file import Truth
 from nsf.geometry.mesh import face_areas, interpolate
 from nsf.geometry.nearest import nearest_points
+from nsf.geometry.raster import crossings
 from nsf.preview import render_mesh, side_by_side
 from nsf.progress import SILENT, Progress
 from nsf.texture.pixels import texel_places, write_picture
@@ -124,26 +125,9 @@ def inside_lattice(vertices: Tensor, faces: Tensor, low: Tensor, high: Tensor) -
     votes = torch.zeros(counts.tolist(), dtype=torch.int16, device=vertices.device)
     for shift in range(3):
         order = [(axis + shift) % 3 for axis in range(3)]
-        below = _crossings(places[:, order], faces, counts[order].tolist()).cumsum(2, dtype=torch.int16)
+        below = crossings(places[:, order], faces, counts[order].tolist()).cumsum(2, dtype=torch.int16)
         votes.permute(order).add_(below[..., -1:] - 2 * below[..., :-1])
     return votes > 3
-
-
-def _crossings(places: Tensor, faces: Tensor, counts: list[int]) -> Tensor:
-    """(X, Y, Z + 1): the faces that each column crosses just below each point, +1 if facing up and -1 if down."""
-    a, b, c = (places.index_select(0, corner) for corner in faces.unbind(1))
-    first = a.minimum(b).minimum(c)[:, :2].ceil().clamp(min=0)
-    last = a.maximum(b).maximum(c)[:, :2].floor().minimum(places.new_tensor(counts[:2]) - 1)
-    size = (last - first + 1).clamp(min=0).long()
-    columns = size[:, 0] * size[:, 1]
-    face = torch.repeat_interleave(columns)
-    rank = torch.arange(len(face), device=face.device) - (columns.cumsum(0) - columns)[face]
-    x, y = first[face, 0].long() + rank % size[face, 0], first[face, 1].long() + rank // size[face, 0]
-    triangles = torch.stack([a[face], b[face], c[face]], 1)
-    areas = torch.linalg.cross(triangles[..., 0] - x[:, None], triangles[..., 1] - y[:, None])
-    sign = (areas > 0).all(1).short() - (areas < 0).all(1).short()
-    z = ((areas * triangles[..., 2]).sum(1) / areas.sum(1)).nan_to_num().ceil().clamp(0, counts[2]).long()
-    return sign.new_zeros(counts[0], counts[1], counts[2] + 1).index_put_((x, y, z), sign, accumulate=True)
 
 
 def write_error_picture(found: Frames, truth: Frames, frame: int, path: str | Path, size: int = 640) -> None:

@@ -26,8 +26,9 @@ from nsf.field.decoder_file import save_networks
 from nsf.fit import PRESETS, Stages, finish, fit_avatar, learn, plan_study, scan_capture
 from nsf.frames import Frames
 from nsf.frames_file import load_truth
-from nsf.fusion.meshes import MESH_KINDS, remesh
+from nsf.fusion.meshes import remesh
 from nsf.geometry.rotations import to_matrix
+from nsf.mesh_kinds import MESH_KINDS
 from nsf.paper.field import PaperField
 from nsf.reconstruct import reconstruct_capture
 from nsf.rig import Rig

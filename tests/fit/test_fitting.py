@@ -16,11 +16,11 @@ from nsf.body.skeleton import JOINT, PARENTS
 from nsf.body.skinning import pose_bones, skin
 from nsf.capture.person import find_person
 from nsf.cli import main
-from nsf.cli.common import MESH_KINDS
 from nsf.evaluate import evaluate
 from nsf.frames_file import load_frames, load_truth
 from nsf.geometry.nearest import nearest_points
 from nsf.geometry.rotations import to_matrix
+from nsf.mesh_kinds import MESH_KINDS
 from nsf.scan import ScanSettings, fuse_scan, track_body
 from nsf.simulate.sample import write_sample_capture
 from nsf.tracking.evidence import gather_evidence

@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from nsf.mesh_kinds import MESH_KINDS
+
 if TYPE_CHECKING:
     from nsf.progress import Progress
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
-MESH_KINDS = ("body", "body-subdivided", "128", "256", "512")
 
 
 def add_command(commands: Commands, name: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:

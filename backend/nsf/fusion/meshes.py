@@ -11,8 +11,8 @@ from nsf.fusion.fuse import even_mesh
 from nsf.fusion.stance import from_stance, in_stance
 from nsf.geometry.mesh import interpolate, neighbour_mean, smooth, subdivide, vertex_normals
 from nsf.geometry.nearest import closest_triangles
+from nsf.mesh_kinds import MESH_KINDS
 
-MESH_KINDS = ("body", "body-subdivided", "128", "256", "512")
 WRAPPING_RESOLUTION = 384
 
 

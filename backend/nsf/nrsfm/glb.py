@@ -9,7 +9,7 @@ from nsf.export.gltf import Morphs, View, write_glb
 from nsf.export.surface import Surface
 from nsf.nrsfm.model import DeformingMesh
 
-_Y_UP = np.array([1, -1, -1], np.float32)
+Y_UP = np.array([1, -1, -1], np.float32)  # From the camera's axes.
 
 
 def staging(mesh: DeformingMesh) -> tuple[float, View]:
@@ -20,7 +20,7 @@ def staging(mesh: DeformingMesh) -> tuple[float, View]:
     else:
         height, width = mesh.texture.shape[:2]
         middle = np.array([width - 1, height - 1]) / 2
-    rotations = mesh.rotations.swapaxes(1, 2) * np.outer(_Y_UP, _Y_UP)
+    rotations = mesh.rotations.swapaxes(1, 2) * np.outer(Y_UP, Y_UP)
     distance, opening = np.full(len(rotations), 3.0), height * unit
     if mesh.focal:
         middle, distance, opening = (
@@ -29,7 +29,7 @@ def staging(mesh: DeformingMesh) -> tuple[float, View]:
             2 * np.arctan2(height / 2, mesh.focal),
         )
     aside = (middle - mesh.centres) / mesh.scales[:, None] * unit
-    positions = (rotations @ np.column_stack([aside * _Y_UP[:2], distance])[..., None])[..., 0]
+    positions = (rotations @ np.column_stack([aside * Y_UP[:2], distance])[..., None])[..., 0]
     return unit, View(rotations, positions, width / height, opening, orthographic=not mesh.focal)
 
 
@@ -37,6 +37,6 @@ def save_glb(mesh: DeformingMesh, path: str | Path) -> None:
     if not len(mesh.faces):
         raise NsfError(f"{path}: the points lie on a line in the reference frame. Choose another, or write .npz.")
     unit, camera = staging(mesh)
-    surface = Surface(mesh.mean * (_Y_UP * unit), mesh.faces, mesh.uv, mesh.texture)
-    morphs = Morphs(mesh.keys * (_Y_UP * unit), mesh.weights)
+    surface = Surface(mesh.mean * (Y_UP * unit), mesh.faces, mesh.uv, mesh.texture)
+    morphs = Morphs(mesh.keys * (Y_UP * unit), mesh.weights)
     write_glb(path, surface, morphs=morphs, camera=camera, fps=mesh.fps, name=Path(path).stem)

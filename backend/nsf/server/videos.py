@@ -2,13 +2,11 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from nsf.errors import NsfError
 from nsf.export.surface import png
 from nsf.motion.kinematics import axis_angles, turned
 from nsf.nrsfm.fit import reconstruct_video
-from nsf.nrsfm.glb import staging
+from nsf.nrsfm.glb import Y_UP, staging
 from nsf.nrsfm.plot import plot_codes
 from nsf.nrsfm.reading import read_tracks
 from nsf.nrsfm.tracks import MOST_FRAMES, Tracks
@@ -16,8 +14,6 @@ from nsf.nrsfm.video import Video
 from nsf.progress import Progress
 from nsf.protocol import Deformation, ReconstructVideo
 from nsf.server.conversions import to_surface, z_up
-
-Y_UP = np.array([1, -1, -1], np.float32)  # From the camera's axes.
 
 
 def reconstruct(request: ReconstructVideo, progress: Progress) -> Deformation:
