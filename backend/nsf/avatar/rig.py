@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from nsf.body.clip import Motion
+from nsf.body.expressions import Expressions
 from nsf.body.model import Body
 from nsf.body.playback import KeyTable, SkinTable
-from nsf.body.skeleton import SMPL, Skeleton
+from nsf.body.skeleton import CHARACTER, SMPL, TWISTS, Skeleton
 from nsf.body.skinning import pose_bones
+from nsf.body.twist import twist_poses
 from nsf.field.surface import SurfaceField
 from nsf.geometry.rotations import to_matrix
 
@@ -20,7 +23,8 @@ from nsf.geometry.rotations import to_matrix
 class Rig:
     """A skinned mesh with shape keys. The rest pose is a T-pose in metres, y up, facing +z, with the floor at 0.
 
-    A pose has an axis-angle rotation for each of the skeleton's J joints, or for SMPL's 24 with the others at rest.
+    A pose has an axis-angle rotation for each of the skeleton's J joints, or for its first ones, such as SMPL's 24.
+    The others are then at rest, except that twist joints follow their limbs.
     """
 
     joints: Tensor
@@ -40,6 +44,12 @@ class Rig:
     texture: Tensor | None = None
     """(H, W, 3) sRGB uint8."""
     skeleton: Skeleton = SMPL
+    expressions: Expressions | None = None
+    """The face's shape keys. Like the next two, they come with the `CHARACTER` skeleton."""
+    materials: Tensor | None = None
+    """(F,) uint8: each face's `Material`."""
+    outer: Tensor | None = None
+    """(F,) bool: false for the faces inside the head."""
 
     @staticmethod
     def of(surface: Body, field: SurfaceField, uv: Tensor | None = None, texture: Tensor | None = None) -> "Rig":
@@ -53,13 +63,16 @@ class Rig:
         """(T, K) for axis-angle `poses` (T, J, 3)."""
         return self.encoder(to_matrix(poses[:, : len(SMPL)]))
 
-    def shaped(self, poses: Tensor) -> Tensor:
-        """Vertices (T, V, 3) with the offsets of `poses` (T, J, 3), before skinning."""
-        return self._keys.mix(self.key_weights(poses)).add_(self.vertices)
+    def shaped(self, poses: Tensor, expressions: Tensor | None = None) -> Tensor:
+        """Vertices (T, V, 3) with the offsets of `poses` (T, J, 3) and `expressions` (T, 52), before skinning."""
+        vertices = self._keys.mix(self.key_weights(poses)).add_(self.vertices)
+        if expressions is None or self.expressions is None:
+            return vertices
+        return self.expressions.add_to(vertices, expressions)
 
-    def posed(self, poses: Tensor, translations: Tensor) -> Tensor:
+    def posed(self, poses: Tensor, translations: Tensor, expressions: Tensor | None = None) -> Tensor:
         """Vertices (T, V, 3) in `poses` (T, J, 3), with the pelvis at `translations` (T, 3)."""
-        return self.skin(self.shaped(poses), poses, translations)
+        return self.skin(self.shaped(poses, expressions), poses, translations)
 
     def skin(self, vertices: Tensor, poses: Tensor, translations: Tensor) -> Tensor:
         """Skin rest-pose `vertices` (T, V, 3) in place, and return them."""
@@ -71,9 +84,18 @@ class Rig:
         return pose_bones(to_matrix(self.whole_poses(poses)), translations, self.joints, self.skeleton)
 
     def whole_poses(self, poses: Tensor) -> Tensor:
-        """`poses` (T, 24 or J, 3) as (T, J, 3)."""
-        missing = len(self.skeleton) - poses.shape[1]
-        return pad(poses, (0, 0, 0, missing)) if missing else poses
+        """`poses` of the first joints as (T, J, 3)."""
+        if poses.shape[1] == len(self.skeleton):
+            return poses
+        whole = pad(poses, (0, 0, 0, len(self.skeleton) - poses.shape[1]))
+        if self.skeleton == CHARACTER:
+            whole[:, -len(TWISTS) :] = twist_poses(poses, self.joints, self.skeleton)
+        return whole
+
+    def poses_of(self, motion: Motion) -> Tensor:
+        """(T, J, 3), with the fingers, jaw and eyes if this skeleton has them."""
+        poses = motion.acting_poses() if self.skeleton == CHARACTER else motion.poses
+        return self.whole_poses(self.vertices.new_tensor(poses))
 
     @cached_property
     def _keys(self) -> KeyTable:

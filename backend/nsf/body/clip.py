@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nsf.body.hand_poses import relaxed_hands
 from nsf.body.kinematics import as_rotations
+from nsf.body.skeleton import FACE_JOINTS
 from nsf.core.errors import NsfError
 
 MAX_FRAMES = 100_000
@@ -20,6 +22,19 @@ class Motion:
     translations: np.ndarray
     """(T, 3) float32 positions of the pelvis joint."""
     fps: float
+    fingers: np.ndarray | None = None
+    """(T, 30, 3) rotations of `FINGERS`. Without them, hands are relaxed."""
+    face: np.ndarray | None = None
+    """(T, 3, 3) rotations of `FACE_JOINTS`: the jaw and the eyes."""
+    expressions: np.ndarray | None = None
+    """(T, 52) weights of the `ARKIT` shape keys."""
+
+    def acting_poses(self) -> np.ndarray:
+        """(T, 57, 3): the rotations of `CHARACTER`'s joints up to its twists, which follow from them."""
+        count = len(self.poses)
+        face = np.zeros((count, len(FACE_JOINTS), 3)) if self.face is None else self.face
+        fingers = np.tile(relaxed_hands(), (count, 1, 1)) if self.fingers is None else self.fingers
+        return np.concatenate([self.poses, face, fingers], 1, dtype=np.float32)
 
     def resampled(self, fps: float | None) -> "Motion":
         """The same movement at the same speed with `fps` frames a second. None keeps the rate."""

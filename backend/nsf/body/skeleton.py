@@ -146,3 +146,47 @@ def _smpl() -> Skeleton:
 
 
 SMPL = _smpl()
+
+
+class Twist(NamedTuple):
+    """A joint on the limb from `parent` to `end`. It rolls about that by a `share` of `source`'s roll about `aim`."""
+
+    parent: str
+    end: str
+    source: str
+    aim: str
+    share: float
+
+
+FACE_JOINTS = ("jaw", "left_eye_smplhf", "right_eye_smplhf")
+DIGITS = ("index", "middle", "pinky", "ring", "thumb")
+FINGERS = tuple(f"{side}_{digit}{knuckle}" for side in SIDES for digit in DIGITS for knuckle in (1, 2, 3))
+"""With `FACE_JOINTS`, in SMPL-X's order and with its names. At rest the fingers are straight."""
+
+TWISTS = {
+    f"{side}_{name}": Twist(*(f"{side}_{joint}" for joint in joints.split()), share)
+    for side in SIDES
+    for name, joints, share in (
+        ("upper_arm_twist", "shoulder elbow shoulder elbow", -1 / 2),
+        ("forearm_twist1", "elbow wrist wrist hand", 1 / 3),
+        ("forearm_twist2", "elbow wrist wrist hand", 2 / 3),
+        ("thigh_twist", "hip knee hip knee", -1 / 2),
+    )
+}
+
+
+def _character() -> Skeleton:
+    skeleton = SMPL
+    for name in FACE_JOINTS:
+        skeleton = skeleton.with_joint(name, "head")
+    for name in FINGERS:
+        # Four fingers hang from SMPL's hand joint, so that it bends them as it does on SMPL.
+        base = name.split("_")[0] + ("_wrist" if "thumb" in name else "_hand")
+        skeleton = skeleton.with_joint(name, base if name.endswith("1") else skeleton.names[-1])
+    for name, twist in TWISTS.items():
+        skeleton = skeleton.with_joint(name, twist.parent)
+    return skeleton
+
+
+CHARACTER = _character()
+"""Of an avatar that can act: SMPL's joints, `FACE_JOINTS`, `FINGERS` and `TWISTS`, in that order."""
