@@ -3,17 +3,20 @@
 Blending a bone with its parent, by weights w and 1 - w, shrinks the lever d from the joint by about
 2 w (1 - w) (|q|^2 d - q (q . d)), where q is the vector part of the joint's quaternion. That is linear in the products
 of q's components, so each product is the weight of one key, and the keys follow from the skinning weights alone.
+The loss of three bones is the sum over their pairs, and a twist joint differs from its limb in one component of q.
 """
 
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from nsf.body.skeleton import SMPL
+from nsf.body.skeleton import CHARACTER, SMPL, TWISTS
 from nsf.core.devices import upload
 
 _PRODUCTS = {"hip": "xx xy xz zz", "knee": "xx", "shoulder": "xx yy zz xy xz yz", "elbow": "yy"}
+_LENGTHWISE = {"hip": 1, "shoulder": 0}  # The axis along the limb, at rest.
 _TERMS = [
     (SMPL[f"{side}_{name}"], *map("xyz".index, axes))
     for name, products in _PRODUCTS.items()
@@ -23,23 +26,34 @@ _TERMS = [
 
 
 def volume_keys(points: Tensor, weights: Tensor, joints: Tensor) -> Tensor:
-    """(K, N, 3) rest-pose offsets of `points` (N, 3), whose skinning `weights` are (N, 24)."""
-    carried, centres, axes = _key_tables(points.device)
+    """(K, N, 3) rest-pose offsets of `points` (N, 3), whose skinning `weights` are (N, 24), or (N, 65) with twists."""
+    carried, centres, axes, rolls = _key_tables(points.device)
     # The other leg may be bent just as far, so only the trunk's share counts as left behind.
-    own, behind = carried @ weights.T
-    return (2 * own * behind * (behind > 1e-4))[..., None] * (points - joints[centres, None]) @ axes
+    own, behind, twisted = carried[..., : weights.shape[1]] @ weights.T
+    behind = behind * (behind > 1e-4)
+    pairs = own * behind + twisted * (rolls[0] * behind + rolls[1] * own)
+    return 2 * pairs[..., None] * (points - joints[centres, None]) @ axes
 
 
 @cache
-def _key_tables(device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """By key: the joints that turn and those left behind (2, K, 24), its joint, and its map of levers (K, 3, 3)."""
-    carried, axes = torch.zeros(2, len(_TERMS), len(SMPL), device="cpu"), torch.zeros(len(_TERMS), 3, 3, device="cpu")
+def _key_tables(device: torch.device) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """By key: the joints that turn, that stay and that roll less (3, K, 65), its joint, its map of levers (K, 3, 3),
+    and how much of its product lies between the twist joint and those that stay, and those that turn (2, K, 1).
+    """
+    count = len(_TERMS)
+    carried, axes, rolls = np.zeros((3, count, len(CHARACTER))), np.zeros((count, 3, 3)), np.zeros((2, count, 1))
     for key, (joint, first, second) in enumerate(_TERMS):
-        carried[0, key, SMPL.subtree(joint)], carried[1, key] = 1, 1
-        carried[1, key, SMPL.subtree(joint) + SMPL.subtree(SMPL.mirror[joint])] = 0
+        carried[0, key, CHARACTER.subtree(joint)], carried[1, key] = 1, 1
+        carried[1, key, CHARACTER.subtree(joint) + CHARACTER.subtree(SMPL.mirror[joint])] = 0
         axes[key, first, second] = axes[key, second, first] = -1
-        axes[key].diagonal().add_(int(first == second))
-    return upload(carried, device), upload([joint for joint, _, _ in _TERMS], device), upload(axes, device)
+        axes[key] += np.eye(3) * (first == second)
+        for name, twist in TWISTS.items():
+            if SMPL[twist.source] == joint:
+                carried[:, key, CHARACTER[name]] = 0, 0, 1
+                back = twist.share * (np.array([first, second]) == _LENGTHWISE[twist.source.split("_")[1]])
+                rolls[:, key, 0] = (1 + back).prod(), back.prod()
+    shares, levers, products = (upload(each, device, torch.float32) for each in (carried, axes, rolls))
+    return shares, upload([joint for joint, _, _ in _TERMS], device), levers, products
 
 
 def volume_weights(rotations: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from nsf.body.canonical import to_canonical
 from nsf.body.model import Body
+from nsf.body.skeleton import CHARACTER
 from nsf.body.volume import volume_keys, volume_weights
 from nsf.geometry.nearest import closest_triangles
 
@@ -56,7 +57,7 @@ class SurfaceField(nn.Module):
     @torch.no_grad()
     def bake(self, mesh: Body, chosen: Tensor | slice = slice(None)) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         """Shape keys (K, V, 3) for any mesh on the surface, and what gives their weights (T, K) from rotations."""
-        mesh = mesh.on_body_joints()
+        mesh = mesh if mesh.skeleton == CHARACTER else mesh.on_body_joints()  # The volume keys allow for twists.
         keys = self.keys(self.locate(mesh, chosen)).transpose(0, 1)
         if not self.keeps_volume:
             return keys.contiguous(), self.key_weights
