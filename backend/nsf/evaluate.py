@@ -14,7 +14,7 @@ from nsf.core.devices import shared_out
 from nsf.core.errors import NsfError
 from nsf.core.progress import SILENT, Progress
 from nsf.export.preview import render_mesh, side_by_side
-from nsf.frames_file import Frames, Truth
+from nsf.frames_file import Frames
 from nsf.geometry.mesh import face_areas, interpolate
 from nsf.geometry.nearest import nearest_points
 from nsf.geometry.pixels import texel_places, write_picture
@@ -67,7 +67,7 @@ def evaluate(found: Frames, truth: Frames, every: int = 10, progress: Progress =
 
 def _score_frame(found: Frames, truth: Frames, frame: int) -> tuple[float, float, float, float]:
     random = np.random.default_rng(frame)
-    x, y = _sample(found, frame, random), _sample(truth, frame, random, _outer(truth))
+    x, y = _sample(found, frame, random), _sample(truth, frame, random)
     to_y, to_x = nearest_points(x.points, y.points)[:, 0], nearest_points(y.points, x.points)[:, 0]
     squared = consistency = 0.0
     for one, other, nearest in ((x, y, to_y), (y, x, to_x)):
@@ -83,20 +83,16 @@ def _score_frame(found: Frames, truth: Frames, frame: int) -> tuple[float, float
     return 100 * squared**0.5, consistency, int((a & b).count_nonzero()) / max(int((a | b).count_nonzero()), 1), psnr
 
 
-def _outer(truth: Frames) -> np.ndarray | None:
-    return truth.outer if isinstance(truth, Truth) else None
-
-
 def _mesh(frames: Frames, frame: int) -> tuple[Tensor, Tensor]:
     faces = frames.faces if frames.faces.ndim == 2 else frames.faces[frame]
     return torch.from_numpy(frames.vertices[frame].astype(np.float32)), torch.from_numpy(faces.astype(np.int64))
 
 
-def _sample(frames: Frames, frame: int, random: np.random.Generator, outer: np.ndarray | None = None) -> _Samples:
+def _sample(frames: Frames, frame: int, random: np.random.Generator) -> _Samples:
     """Independent points, uniform by area. They come in the order of the faces, which speeds up searching."""
     vertices, faces = _mesh(frames, frame)
     normals = face_areas(vertices, faces)
-    areas = normals.norm(dim=1).double().numpy() * (1 if outer is None else outer > 0)
+    areas = normals.norm(dim=1).double().numpy() * (1 if frames.outer is None else frames.outer > 0)
     if not 0 < areas.sum() < np.inf:
         raise NsfError(
             f"Frame {frame} has no surface to measure.", "Give meshes in metres, with faces that have an area."
@@ -141,7 +137,7 @@ def write_error_picture(found: Frames, truth: Frames, frame: int, path: str | Pa
 def error_picture(found: Frames, truth: Frames, frame: int, size: int = 640) -> np.ndarray:
     """Both surfaces in one frame, from front and side, each coloured by its distance to the other. RGB uint8."""
     random, pictures, labels = np.random.default_rng(frame), [], []
-    x, y = _sample(found, frame, random), _sample(truth, frame, random, _outer(truth))
+    x, y = _sample(found, frame, random), _sample(truth, frame, random)
     scale = cv2.applyColorMap(np.linspace(20, 245, 256).astype(np.uint8)[None], cv2.COLORMAP_TURBO)[0, :, ::-1]
     upright = x.points.new_tensor([1, -1, -1])
     bounds = torch.stack((y.points * upright).aminmax(dim=0))

@@ -23,9 +23,11 @@ class Frames:
     texture: np.ndarray | None = None
     """(H, W, 3) sRGB uint8"""
     joints: np.ndarray | None = None
-    """(T, 24, 3), from an animation."""
+    """(T, J, 3), from an animation. SMPL's 24 come first."""
     period: int | None = None
     """Frames in one cycle, 0 for none, from tracks."""
+    outer: np.ndarray | None = None
+    """(F,) the faces on the outside. The others, such as teeth or skin under a sleeve, are not scored as surface."""
 
     def save(self, path: str | Path) -> None:
         with replacing(Path(path)) as file:
@@ -35,9 +37,6 @@ class Frames:
 @dataclass(frozen=True)
 class Truth(Frames):
     """Ground truth, whose `faces` may also be (T, F, 3), padded with (0, 0, 0), when each frame has its own."""
-
-    outer: np.ndarray | None = None
-    """(F,) the faces on the outside. The others, such as skin under a sleeve, only count towards the volume."""
 
 
 def load_truth(path: str | Path) -> Truth:
@@ -59,7 +58,7 @@ def load_frames(path: str | Path) -> Frames:
     truth = load_truth(path)
     if truth.faces.ndim != 2:
         raise NsfError("has other faces in each frame.", "Give the folder of scans that it was made from.", file=path)
-    return Frames(truth.vertices, truth.faces, truth.uv, truth.texture)
+    return Frames(truth.vertices, truth.faces, truth.uv, truth.texture, outer=truth.outer)
 
 
 def _problem(arrays: dict) -> str | None:

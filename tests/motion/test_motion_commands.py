@@ -19,7 +19,7 @@ def test_animate_walks_the_avatar_along_the_floor(avatar_file, tmp_path):
     (tmp_path / "walk.bvh").write_text(bvh_text(walk(seconds=2)[0], Style()))
     assert run("animate", avatar_file, tmp_path / "walk.bvh", "-o", tmp_path / "frames.npz", "--fps", 30) == 0
     with np.load(tmp_path / "frames.npz") as frames:
-        assert frames["joints"].shape == (60, 24, 3)
+        assert frames["joints"].shape == (60, len(Avatar.load(avatar_file).joints), 3)
         assert worst_drift(frames["joints"], walk(seconds=2, fps=30)[1]) < 0.005
         assert np.abs(frames["vertices"][..., 1].min(1)).max() < 0.03
 

@@ -1,6 +1,6 @@
 """A motion in SMPL's layout."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,17 +43,40 @@ class Motion:
         check_rate(fps)
         count = int((len(self.poses) - 1) * fps / self.fps + 1e-6) + 1
         check_length(count)
-        return Motion(*interpolate(self.poses, self.translations, np.arange(count) * (self.fps / fps)), float(fps))
+        return replace(self.at(np.arange(count) * (self.fps / fps)), fps=float(fps))
+
+    def at(self, frames: np.ndarray) -> "Motion":
+        """The motion at whole or fractional `frames` (N,), at the same rate."""
+        poses, translations = interpolate(self.poses, self.translations, frames)
+        fingers, face = (None if part is None else _slerp(part, frames) for part in (self.fingers, self.face))
+        expressions = None if self.expressions is None else _lerp(self.expressions, frames)
+        return replace(
+            self, poses=poses, translations=translations, fingers=fingers, face=face, expressions=expressions
+        )
 
 
 def interpolate(poses: np.ndarray, translations: np.ndarray, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Poses and translations at fractional `frames`; each joint turns the short way round."""
+    return _slerp(poses, frames), _lerp(translations, frames)
+
+
+def _neighbours(values: np.ndarray, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `values` before and after each of the `frames`, and the share (N, 1) of the way between them."""
     before = frames.astype(int)
-    after, part = np.minimum(before + 1, len(poses) - 1), (frames - before).astype(np.float32)[:, None]
-    start, shape = as_rotations(poses[before]), (len(frames), *poses.shape[1:])
-    turn = (start.inv() * as_rotations(poses[after])).as_rotvec().reshape(shape)
-    moved = translations[before] + part * (translations[after] - translations[before])
-    return (start * as_rotations(turn * part[..., None])).as_rotvec().astype(np.float32).reshape(shape), moved
+    after = np.minimum(before + 1, len(values) - 1)
+    return values[before], values[after], (frames - before).astype(np.float32)[:, None]
+
+
+def _lerp(values: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    before, after, part = _neighbours(values, frames)
+    return before + part * (after - before)
+
+
+def _slerp(poses: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    before, after, part = _neighbours(poses, frames)
+    start = as_rotations(before)
+    turn = (start.inv() * as_rotations(after)).as_rotvec().reshape(before.shape)
+    return (start * as_rotations(turn * part[..., None])).as_rotvec().astype(np.float32).reshape(before.shape)
 
 
 def check_length(frames: int) -> None:

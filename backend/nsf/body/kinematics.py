@@ -57,8 +57,9 @@ def swing(start: np.ndarray, end: np.ndarray) -> np.ndarray:
 
 def forward(rotations: np.ndarray, pelvis: np.ndarray, joints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """World rotations (T, 24, 3, 3) and positions (T, 24, 3) of `joints`, from rotations relative to the parent."""
-    bones = pose_bones(_tensor(rotations), _tensor(pelvis), _tensor(joints))
-    return bones[..., :3].contiguous().numpy(), transform(bones, _tensor(joints)).numpy()
+    rest = _tensor(joints[: len(SMPL)])
+    bones = pose_bones(_tensor(rotations), _tensor(pelvis), rest)
+    return bones[..., :3].contiguous().numpy(), transform(bones, rest).numpy()
 
 
 def relative(world: np.ndarray) -> np.ndarray:

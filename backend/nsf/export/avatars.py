@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from nsf.avatar.rig import Rig
 from nsf.body.clip import Motion
 from nsf.body.skeleton import SMPL
@@ -22,7 +20,7 @@ def export_avatar(rig: Rig, path: str | Path, motion: Motion | None = None) -> N
         raise NsfError(
             "cannot be written as that kind.", "End it in .glb, or without a motion in .obj or .ply.", file=path
         )
-    poses = rig.whole_poses(rig.vertices.new_tensor(np.zeros((1, len(SMPL), 3)) if motion is None else motion.poses))
+    poses = rig.whole_poses(rig.vertices.new_zeros(1, len(SMPL), 3)) if motion is None else rig.poses_of(motion)
     faces = rig.faces.numpy(force=True)
     uv, texture = (None if values is None else values.numpy(force=True) for values in (rig.uv, rig.texture))
     if kind != ".glb":

@@ -8,6 +8,7 @@ from typing import Any
 from zipfile import ZipFile
 
 import numpy as np
+from torch import Tensor
 
 from nsf.avatar.rig import Rig
 from nsf.body.clip import Motion
@@ -24,21 +25,22 @@ _BATCH = 16  # Frames that share one pass over the shape keys.
 
 def animate(rig: Rig, motion: Motion, progress: Progress = SILENT) -> Frames:
     """Vertices and joints in metres, y up, with the floor at 0."""
-    vertices = np.empty(_shape(rig, motion), np.float32)
+    vertices, poses = np.empty(_shape(rig, motion), np.float32), rig.poses_of(motion)
     for batch in _batches(motion, progress):
-        vertices[batch] = _posed(rig, motion, batch)
+        vertices[batch] = _posed(rig, motion, poses, batch)
     return Frames(vertices, **_other_arrays(rig, motion))
 
 
 def write_animation(rig: Rig, motion: Motion, path: str | Path, progress: Progress = SILENT) -> None:
     """The file of `animate(rig, motion).save(path)`, with only a few frames in memory at a time."""
     header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": _shape(rig, motion)}
+    pose = partial(_posed, rig, motion, rig.poses_of(motion))
     with replacing(Path(path)) as file, ZipFile(file, "w") as archive:
         with archive.open("vertices.npy", "w", force_zip64=True) as member:
             np.lib.format.write_array_header_1_0(member, header)
             posed: Any = b""
             for batch in _batches(motion, progress):  # Writing one batch takes as long as posing the next.
-                jobs: list[Callable[[], object]] = [partial(_posed, rig, motion, batch), partial(member.write, posed)]
+                jobs: list[Callable[[], object]] = [partial(pose, batch), partial(member.write, posed)]
                 posed = shared_out(call, jobs, rig.vertices.device)[0]
             member.write(posed)
         for name, array in _other_arrays(rig, motion).items():
@@ -62,13 +64,14 @@ def _batches(motion: Motion, progress: Progress) -> Iterator[slice]:
     return progress.part(0, 1, "Animating").over([slice(start, start + _BATCH) for start in starts])
 
 
-def _posed(rig: Rig, motion: Motion, batch: slice) -> np.ndarray:
-    poses, translations = (rig.vertices.new_tensor(values[batch]) for values in (motion.poses, motion.translations))
-    return rig.posed(poses, translations).float().contiguous().numpy(force=True)
+def _posed(rig: Rig, motion: Motion, poses: Tensor, batch: slice) -> np.ndarray:
+    translations = poses.new_tensor(motion.translations[batch])
+    expressions = None if motion.expressions is None else poses.new_tensor(motion.expressions[batch])
+    return rig.posed(poses[batch], translations, expressions).float().contiguous().numpy(force=True)
 
 
 def _other_arrays(rig: Rig, motion: Motion) -> dict[str, Any]:
-    bones = rig.bones(*map(rig.vertices.new_tensor, (motion.poses, motion.translations)))
+    bones = rig.bones(rig.poses_of(motion), rig.vertices.new_tensor(motion.translations))
     joints = transform(bones, rig.joints).numpy(force=True)
-    parts = {"faces": rig.faces, "uv": rig.uv, "texture": rig.texture}
+    parts = {"faces": rig.faces, "uv": rig.uv, "texture": rig.texture, "outer": rig.outer}
     return {name: part.numpy(force=True) for name, part in parts.items() if part is not None} | {"joints": joints}

@@ -11,6 +11,7 @@ from scipy import ndimage
 
 from nsf.body.clip import Motion
 from nsf.body.kinematics import Y, axis_angles, dot, forward, length, matrices, relative, swing, turned, unit
+from nsf.body.skeleton import SMPL
 from nsf.motion.ground import NEAR_FLOOR, STILL_SECONDS, STILL_SPEED, between, floor_height, terraces, treadmill
 from nsf.motion.measures import (
     ANKLES,
@@ -65,7 +66,7 @@ def stand(
     over the origin. `floor_drifts` takes a lasting change of height for an error of the estimate. If it is not
     that the `camera_moves`, such errors are slow, and a quick change is a step up or down.
     """
-    leg = leg_length(joints)
+    joints, leg = joints[: len(SMPL)], leg_length(joints)
     belt = treadmill(source, fps)
     source = source + belt[:, None]
     pelvis = source[:, HIPS].mean(1) - turned(rotations[:, 0], joints[HIPS].mean(0) - joints[0])

@@ -44,7 +44,7 @@ def solve_rotations(
     check_length(len(places))
     check_numbers(places)
     places = places[:, : len(SMPL) if places.shape[1] == len(SMPL) else len(_BODY)]  # In SMPL-H, fingers come next.
-    rest = _rest_pose(places, joints)
+    rest = _rest_pose(places, joints[: len(SMPL)])
     if _is_mirrored(places):
         note("The motion's axes were taken to be left-handed, since its feet point backwards otherwise.")
         places = places * (1 - 2 * X)

@@ -6,6 +6,7 @@ from scipy.special import softmax
 
 from nsf.body.clip import Motion
 from nsf.body.kinematics import Y, forward, length, matrices, relative, swing
+from nsf.body.skeleton import SMPL
 from nsf.core.errors import NsfError, Option
 from nsf.core.notes import note
 from nsf.motion.footing import flatten_feet, stand
@@ -23,8 +24,8 @@ _NOTICEABLE = 0.1  # Leg lengths of travel below which the unit does not matter.
 
 
 def fit_smpl_motion(source: SmplMotion, joints: np.ndarray, up: str | None = None, unit: str | None = None) -> Motion:
-    """`source` on the skeleton `joints` (24, 3). `up` names the file's up axis and `unit` its unit; None finds them."""
-    saved = source.joints is not None
+    """`source` on the skeleton `joints` (J, 3). `up` names the file's up axis and `unit` its unit; None finds them."""
+    saved, joints = source.joints is not None, joints[: len(SMPL)]
     performer = joints if source.joints is None else source.joints
     if saved and up in (None, "y") and np.allclose(performer, joints, atol=1e-4):
         return Motion(source.poses, source.translations, source.fps)
