@@ -56,8 +56,9 @@ if command -v dpkg-query >/dev/null; then
 fi
 
 extras=$(IFS=,; echo "$*")
-stamp=.venv/installed-$({ echo "$extras $PWD"; cat pyproject.toml; } | cksum | cut -d ' ' -f 1)
-if [[ ! -e $stamp ]]; then
+# The stamp lists what has been installed from this pyproject.toml, one name on each line.
+stamp=.venv/installed-$({ echo "$PWD"; cat pyproject.toml; } | cksum | cut -d ' ' -f 1)
+if [[ ! -e $stamp ]] || printf '%s\n' blender "$@" | grep -qvxFf "$stamp"; then
     # The release that the tests run on, unless a torch was put there by hand. On Linux it comes with CUDA.
     "$python" -m pip show --quiet torch 2>/dev/null || install torch==2.13.0 ||
         say "taking the newest torch that there is for this system instead."
@@ -65,5 +66,5 @@ if [[ ! -e $stamp ]]; then
         say "trying again without bpy."
         install --editable ".${extras:+[$extras]}"
     fi
-    touch "$stamp"
+    printf '%s\n' blender "$@" >>"$stamp"
 fi

@@ -1,39 +1,61 @@
+import gc
 import os
 from dataclasses import replace
 
+import cloudpickle
 import pytest
+from filelock import FileLock
 
-if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core, and so have the programs that it starts.
+IS_WORKER = "PYTEST_XDIST_WORKER" in os.environ
+if IS_WORKER:  # Each worker has one core, and so have the programs that it starts.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # As the command does: tests share the cores with subprocesses.
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection searches the million objects that the libraries have loaded.
+
+
 @pytest.fixture(scope="session")
-def sample_capture(tmp_path_factory):
+def once(tmp_path_factory):
+    """`once(name, build)` is what `build(empty folder)` returns. One worker builds it, and all get a copy."""
+    root = tmp_path_factory.getbasetemp().parent if IS_WORKER else tmp_path_factory.getbasetemp()
+
+    def shared(name, build):
+        kept = root / f"{name}.pickle"
+        with FileLock(root / f"{name}.lock"):
+            if not kept.exists():
+                kept.write_bytes(cloudpickle.dumps(build(tmp_path_factory.mktemp(name))))
+        return cloudpickle.loads(kept.read_bytes())
+
+    return shared
+
+
+@pytest.fixture(scope="session")
+def sample_capture(once):
     from nsf.simulate.sample import write_sample_capture
 
-    folder = tmp_path_factory.mktemp("sample") / "capture"
-    write_sample_capture(folder, frames=40, width=320, height=288)
-    return folder
+    return once("sample", lambda folder: write_sample_capture(folder / "capture", 40, 320, 288).parent)
 
 
 @pytest.fixture(scope="session")
-def avatar_file(sample_capture):
+def avatar_file(once, sample_capture):
     from nsf.fit import fit_avatar
 
     path = sample_capture.with_name("avatar.nsf")
-    fit_avatar(sample_capture, preset="draft").save(path)
+    once("avatar", lambda _: fit_avatar(sample_capture, preset="draft").save(path))
     return path
 
 
 @pytest.fixture(scope="session")
-def tiny_captures(tmp_path_factory):
+def tiny_captures(once):
     from nsf.simulate.sample import write_sample_capture
 
-    folders = [tmp_path_factory.mktemp("tiny") / name for name in ("first", "second")]
-    for folder, frames in zip(folders, (4, 2), strict=True):
-        write_sample_capture(folder, frames=frames, width=320, height=288, room=False)
-    return folders
+    def build(folder):
+        counts = {"first": 4, "second": 2}
+        return [write_sample_capture(folder / name, counts[name], 320, 288, room=False).parent for name in counts]
+
+    return once("tiny", build)
 
 
 @pytest.fixture(scope="session")
@@ -48,7 +70,7 @@ def coarse():
 
 
 @pytest.fixture(scope="session")
-def tiny_fused(tiny_captures, coarse):
+def tiny_fused(once, tiny_captures, coarse):
     import torch
 
     from nsf.body.model import built_in_body
@@ -57,11 +79,11 @@ def tiny_fused(tiny_captures, coarse):
     from nsf.pipeline.surface import fuse_capture
 
     with torch.no_grad():
-        return fuse_capture(open_capture(tiny_captures[0]), built_in_body(), coarse, Stages())
+        return once("fused", lambda _: fuse_capture(open_capture(tiny_captures[0]), built_in_body(), coarse, Stages()))
 
 
 @pytest.fixture(scope="session")
-def paper_avatar(tiny_captures, tiny_fused, coarse):
+def paper_avatar(once, tiny_captures, tiny_fused, coarse):
     import torch
 
     from nsf.capture.reading import open_capture
@@ -70,6 +92,10 @@ def paper_avatar(tiny_captures, tiny_fused, coarse):
     from nsf.pipeline.stages import Stages
 
     settings = replace(coarse, fusion=replace(coarse.fusion, resolution=128), paper=True)
-    with torch.no_grad():
+
+    def build(_):
         learned = learn(plan_run(settings, torch.device("cpu"), 200), {0: tiny_fused}, settings)[0]
         return finish(learned, open_capture(tiny_captures[0]), settings, Stages())
+
+    with torch.no_grad():
+        return once("paper", build)

@@ -1,5 +1,6 @@
 """The GPU path, on an emulated card: its kernels, batch sizes, memory, waits and failures."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,13 +14,17 @@ from nsf.core.notes import collected_notes
 from nsf.evaluate import evaluate
 from nsf.frames_file import load_truth
 from nsf.geometry import nearest, raster
+from nsf.pipeline.presets import PRESETS
 from scripts.benchmarks.emulated_card import EmulatedCard, emulating, plugged_in
 
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device"
 AVATAR = Path(__file__).parents[1] / "avatar/version2.nsf"
 
 
-def test_a_default_fit_with_a_skirt_and_a_texture_needs_little_memory_and_no_wait_in_the_solver(tmp_path):
+def test_a_default_fit_with_a_skirt_and_a_texture_needs_little_memory_and_no_wait_in_the_solver(tmp_path, monkeypatch):
+    default = PRESETS["default"]  # Further rounds and steps only repeat the same operations on the same sizes.
+    tracking, learning = replace(default.tracking, weight_rounds=1), replace(default.learning, steps=10)
+    monkeypatch.setitem(PRESETS, "default", replace(default, tracking=tracking, learning=learning))
     folder, card = write_dress_capture(tmp_path / "capture", 4, 320, 288), EmulatedCard()
     with plugged_in(card):
         avatar = nsf.fit_avatar(folder)
