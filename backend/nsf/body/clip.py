@@ -1,6 +1,7 @@
 """A motion in SMPL's layout."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -45,7 +46,7 @@ class Motion:
         check_length(count)
         return replace(self.at(np.arange(count) * (self.fps / fps)), fps=float(fps))
 
-    def at(self, frames: np.ndarray) -> "Motion":
+    def at(self, frames: np.ndarray) -> Self:
         """The motion at whole or fractional `frames` (N,), at the same rate."""
         poses, translations = interpolate(self.poses, self.translations, frames)
         fingers, face = (None if part is None else _slerp(part, frames) for part in (self.fingers, self.face))

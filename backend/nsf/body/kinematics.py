@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
-from nsf.body.skeleton import SMPL
+from nsf.body.skeleton import SMPL, Skeleton
 from nsf.body.skinning import pose_bones, transform
 from nsf.geometry.rotations import to_axis_angle
 
@@ -62,6 +62,18 @@ def forward(rotations: np.ndarray, pelvis: np.ndarray, joints: np.ndarray) -> tu
     return bones[..., :3].contiguous().numpy(), transform(bones, rest).numpy()
 
 
-def relative(world: np.ndarray) -> np.ndarray:
-    """World rotations (T, 24, 3, 3) as rotations relative to the parent."""
-    return np.concatenate([world[:, :1], world[:, SMPL.parents[1:]].swapaxes(-1, -2) @ world[:, 1:]], 1)
+def relative(world: np.ndarray, skeleton: Skeleton = SMPL) -> np.ndarray:
+    """World rotations (T, J, 3, 3) of a skeleton's first joints as rotations relative to the parent."""
+    parents = skeleton.parents[1 : world.shape[1]]
+    return np.concatenate([world[:, :1], world[:, parents].swapaxes(-1, -2) @ world[:, 1:]], 1)
+
+
+def relaxed_pose() -> np.ndarray:
+    """Standing with the arms lowered, but clear of the body: (24, 3)."""
+    pose = np.zeros((len(SMPL), 3), np.float32)
+    for side, sign in (("left", 1), ("right", -1)):
+        pose[SMPL[f"{side}_collar"], 2] = -sign * 0.12
+        pose[SMPL[f"{side}_shoulder"], 2] = -sign * 1.0
+        pose[SMPL[f"{side}_elbow"], 1] = -sign * 0.25
+        pose[SMPL[f"{side}_hip"], 2] = sign * 0.04
+    return pose

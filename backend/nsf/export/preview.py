@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from nsf.avatar.rig import Rig
-from nsf.body.skeleton import SMPL
+from nsf.body import kinematics
 from nsf.core.devices import shared_out
 from nsf.core.side_files import side_name, write_signed
 from nsf.export.surface import png
@@ -95,13 +95,7 @@ def _shadow(flattened: Tensor, faces: Tensor, side: int) -> Tensor:
 
 def relaxed_pose() -> Tensor:
     """Standing with the arms lowered, but clear of the body: (24, 3)."""
-    pose = torch.zeros(len(SMPL), 3, device="cpu")
-    for side, sign in (("left", 1), ("right", -1)):
-        pose[SMPL[f"{side}_collar"], 2] = -sign * 0.12
-        pose[SMPL[f"{side}_shoulder"], 2] = -sign * 1.0
-        pose[SMPL[f"{side}_elbow"], 1] = -sign * 0.25
-        pose[SMPL[f"{side}_hip"], 2] = sign * 0.04
-    return pose
+    return torch.from_numpy(kinematics.relaxed_pose())
 
 
 def side_by_side(pictures: list[np.ndarray]) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from nsf.body.skeleton import SMPL
+from nsf.body.skeleton import FACE_JOINTS, FINGERS, SMPL
 from nsf.core.errors import NsfError, Option
 
 # Each joint takes the first of its words that names a free bone. The order of the joints settles the words with two
@@ -43,8 +43,8 @@ def match_bones(
 ) -> dict[str, int]:
     """The bone for each of SMPL's joints that has one. `bone_map` (joint name to bone name) overrides the search."""
     given = _given(names, bone_map or {})
-    lines = [_lineage(bone, parents) for bone in range(len(names))]
-    words = _plain_names(names)
+    lines = [lineage(bone, parents) for bone in range(len(names))]
+    words = plain_names(names)
     # Of bones that are called the same, the plainest name wins ("LeftHip" over "LHipJoint"), then the highest bone.
     ranked = sorted(range(len(names)), key=lambda bone: (len(_words(names[bone])), len(lines[bone])))
     found = dict(given)
@@ -95,14 +95,15 @@ def _trunk(found: Mapping[str, int], lines: Sequence[list[int]], words: Sequence
 
 def _given(names: Sequence[str], bone_map: Mapping[str, str]) -> dict[str, int]:
     for joint, bone in bone_map.items():
-        if joint not in SMPL.names:
-            raise NsfError(f"The bone map's {joint!r} is not a joint.", f"Its keys are among {', '.join(SMPL.names)}.")
+        if joint not in (*SMPL.names, *FACE_JOINTS, *FINGERS):
+            listed = ", ".join((*SMPL.names, *FACE_JOINTS, f"{FINGERS[0]} to {FINGERS[-1]}"))
+            raise NsfError(f"The bone map's {joint!r} is not a joint.", f"Its keys are among {listed}.")
         if bone not in names:
             raise NsfError(f"The bone map's {bone!r} is not a bone of this skeleton.", f"Choose from {_listed(names)}.")
     return {joint: list(names).index(bone) for joint, bone in bone_map.items()}
 
 
-def _lineage(bone: int, parents: Sequence[int]) -> list[int]:
+def lineage(bone: int, parents: Sequence[int]) -> list[int]:
     """The bones from the root down to `bone`."""
     line = [bone]
     while parents[line[-1]] >= 0:
@@ -116,7 +117,7 @@ def _words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", re.split(r"[:|]", name)[-1])]
 
 
-def _plain_names(names: Sequence[str]) -> list[str]:
+def plain_names(names: Sequence[str]) -> list[str]:
     """Names without namespace, case, numbers, and words that most bones share: "Bip01 L Thigh" is "lthigh"."""
     split = [_words(name) for name in names]
     counts = Counter(word for words in split for word in set(words))

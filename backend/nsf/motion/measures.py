@@ -37,6 +37,11 @@ def leg_length(positions: np.ndarray) -> float:
     return float(np.median((length(knees - hips) + length(ankles - knees)).mean(-1)))
 
 
+def is_still(poses: np.ndarray) -> bool:
+    """Whether `poses` (T, ...) are all one."""
+    return bool(np.ptp(poses, axis=0).max() < 1e-4)
+
+
 def feet_to_shoulders(positions: np.ndarray) -> np.ndarray:
     return (positions[..., SHOULDERS, :] - positions[..., ANKLES, :]).mean(-2)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nsf.body.clip import check_length, check_numbers, interpolate
+from nsf.body.clip import Motion, check_length, check_numbers
 from nsf.body.kinematics import axis_angles, matrices, turned, unit
 from nsf.body.skeleton import SMPL
 from nsf.core.archives import numbers
@@ -20,20 +20,19 @@ _BODY = len(SMPL) - len(SMPL.pair("hand"))  # The joints that SMPL-H and SMPL-X 
 _PELVIS_DROPS = {_BODY: 0.23, len(SMPL): 0.23, 52: 0.23, 55: 0.35, 26: 0.23, 29: 0.35}
 
 
-@dataclass(frozen=True)
-class SmplMotion:
-    """A file's poses and translations, still in its own axes and unit of length."""
+@dataclass(frozen=True, kw_only=True)
+class SmplMotion(Motion):
+    """A file's poses in radians, still in its own axes. The translations are in its unit, and zero if it has none."""
 
-    poses: np.ndarray
-    """(T, 24, 3) in radians."""
-    translations: np.ndarray
-    """(T, 3); zero if the file has none."""
-    fps: float
     convention: Convention
     joints: np.ndarray | None
     """(24, 3): the performer's rest pose, which only `save_motion` records."""
     frame_numbers: np.ndarray | None
     """(T,) in the video, for a person who was not seen in all of it."""
+    beyond_body: np.ndarray
+    """(T, N, 3): what each pose holds after the 22 joints that the three models share."""
+    radians: float
+    """In one unit of the file's axis-angle vectors."""
 
     def without_gaps(self) -> "SmplMotion":
         seen = self.frame_numbers
@@ -42,8 +41,7 @@ class SmplMotion:
         check_numbers(seen)
         check_length(int(seen[-1] - seen[0]) + 1)
         frames = np.interp(np.arange(seen[0], seen[-1] + 0.5), seen, np.arange(len(seen)))
-        poses, translations = interpolate(self.poses, self.translations, frames)
-        return replace(self, poses=poses, translations=translations, frame_numbers=None)
+        return replace(self.at(frames), frame_numbers=None)
 
 
 def smpl_motion(take: Take, angles: str | None = None) -> SmplMotion:
@@ -52,7 +50,7 @@ def smpl_motion(take: Take, angles: str | None = None) -> SmplMotion:
     joints = numbers(arrays, "rest_joints") if "rest_joints" in arrays else None
     if joints is not None and not (joints.shape == (len(SMPL), 3) and (np.abs(joints) < 100).all()):
         raise NsfError("Its 'rest_joints' is not a skeleton of 24 joints.", "Save the motion again.")
-    poses, turns = _poses(arrays, angles if joints is None else "radians")
+    poses, turns, radians = _poses(arrays, angles if joints is None else "radians")
     translations = _translations(arrays, len(poses))
     if (
         turns is not None
@@ -60,10 +58,20 @@ def smpl_motion(take: Take, angles: str | None = None) -> SmplMotion:
         pelvis = np.array([0, -_PELVIS_DROPS[poses.shape[1]], 0], np.float32)
         translations += (turned(turns, pelvis) - pelvis) * ("Th" in arrays)
         poses[:, 0] = axis_angles(turns @ matrices(poses[:, 0]))
+    beyond_body = poses[:, _BODY:]
     if poses.shape[1] != len(SMPL):
         poses = np.pad(poses[:, :_BODY], ((0, 0), (0, len(SMPL) - _BODY), (0, 0)))
     seen = numbers(arrays, "frame_ids", np.float64) if "frame_ids" in arrays else None
-    return SmplMotion(poses, translations, take.convention.fps, take.convention, joints, seen)
+    return SmplMotion(
+        poses,
+        translations,
+        take.convention.fps,
+        convention=take.convention,
+        joints=joints,
+        frame_numbers=seen,
+        beyond_body=beyond_body,
+        radians=radians,
+    )
 
 
 def _translations(arrays: Mapping[Any, Any], frames: int) -> np.ndarray:
@@ -83,27 +91,28 @@ def _translations(arrays: Mapping[Any, Any], frames: int) -> np.ndarray:
     return translations
 
 
-def _poses(arrays: Mapping[Any, Any], angles: str | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """Axis-angle (T, J, 3) in radians, and the turns (T, 3, 3) of the whole body if the file has them besides."""
+def _poses(arrays: Mapping[Any, Any], angles: str | None) -> tuple[np.ndarray, np.ndarray | None, float]:
+    """Axis-angle (T, J, 3) in radians, the whole body's turns (T, 3, 3) if it has them besides, and its unit."""
     whole, body = first(arrays, POSES), first(arrays, BODIES)
     name, root = whole or body, first(arrays, ["Rh"] if whole else [*ROOTS, "Rh"])
     if name is None:
         raise NsfError("The file holds no pose.", f"Give {KINDS}.")
     counts = [count for count in _PELVIS_DROPS if count not in (26, 29) or "Rh" in arrays]
-    poses, vectors = _rotations(arrays, name, counts if whole else [_BODY - 1, len(SMPL) - 1])
-    roots, root_vectors = _rotations(arrays, root, [1]) if root else (np.zeros_like(poses[:, :1]), True)
+    poses, vectors = named_rotations(arrays, name, counts if whole else [_BODY - 1, len(SMPL) - 1])
+    roots, root_vectors = named_rotations(arrays, root, [1]) if root else (np.zeros_like(poses[:, :1]), True)
     if len(roots) != len(poses):
         raise NsfError(f"Its {root!r} and {name!r} differ in length.", "Export the file again.")
+    scale = np.float32(1)
     if vectors:
         common = np.concatenate([roots + poses[:, :1], poses[:, 1:_BODY]] if whole else [roots, poses], 1)
         scale = np.float32(radians_per_unit(common, angles))
         poses, roots = poses * scale, roots * scale if root_vectors else roots
     if not whole:
         poses = np.concatenate([roots * (root != "Rh"), poses], 1)
-    return poses, matrices(roots[:, 0]) if root == "Rh" else None
+    return poses, matrices(roots[:, 0]) if root == "Rh" else None, float(scale)
 
 
-def _rotations(arrays: Mapping[Any, Any], name: str, counts: list[int]) -> tuple[np.ndarray, bool]:
+def named_rotations(arrays: Mapping[Any, Any], name: str, counts: list[int]) -> tuple[np.ndarray, bool]:
     """Axis-angle (T, J, 3) of one frame or many, with J among `counts`, and whether the file has them as vectors.
 
     It may also have matrices, or their first two rows, which is the 6D form.

@@ -6,6 +6,7 @@ Each tool's own arrangement becomes a `Take`, whose arrays have the names and ax
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from nsf.core.notes import note
 from nsf.motion.rates import find_rate, names_rate
 
 KINDS = (
-    "a BVH file, or SMPL poses or joints as .npz, .npy, .smpl, .pkl, .pt or .json "
+    "a BVH file, a Live Link Face CSV file, or SMPL poses or joints as .npz, .npy, .smpl, .pkl, .pt or .json "
     "(import FBX into Blender and retarget its armature)"
 )
 POSES = ("pose_world", "poses", "smpl_poses", "bodyPose", "fullpose", "pose", "thetas")
@@ -29,11 +30,24 @@ ROOTS = ("root_orient", "global_orient")
 BODIES = ("pose_body", "body_pose")
 TRANSLATIONS = ("trans_world", "trans", "transl", "smpl_trans", "bodyTranslation", "Th", "root_translation")
 POSITIONS = ("joints", "joints3d", "joint_positions", "positions")
-_PER_FRAME = (*POSES, *ROOTS, *BODIES, *TRANSLATIONS, "Rh")
+LIBRARY_HANDS = (("left_hand_pose", "right_hand_pose"), ("lhand_pose", "rhand_pose"), ("hand_pose",))
+HAND_POSES = (("pose_hand",), ("leftHandPose", "rightHandPose"), *LIBRARY_HANDS)
+"""The names of both hands together, or of the left and the right."""
+FACES = {
+    "pose_jaw": [0],
+    "jaw_pose": [0],
+    "pose_eye": [1, 2],
+    "leye_pose": [1],
+    "reye_pose": [2],
+    "headPose": [0, 1, 2],
+}
+"""Which of the jaw and the two eyes each name holds."""
+_PER_FRAME = (*POSES, *ROOTS, *BODIES, *TRANSLATIONS, "Rh", *chain(*HAND_POSES), *FACES)
 _NESTED = ("smpl_params_global", "smpl_params_incam")
 _METADATA = ("meta", "metadata", "info")
 _NAMES = {*_PER_FRAME, *POSITIONS, *_NESTED, *_METADATA}
 _NAMES |= {"smpl_scaling", "frame_ids", "rest_joints", "motion", "lengths", "arr_0"}
+_NAMES |= {"flat_hand_mean", "use_pca", "expression", "hand_joints", "arkit_weights"}
 _SUFFIXES = (".npz", ".npy", ".pkl", ".pt", ".smpl", ".json")
 _HUMANML_FEATURES, _KIT_FEATURES = 263, 251
 
@@ -267,7 +281,7 @@ def _joined(frames: Mapping[int, Mapping[str, Take]]) -> dict[str, Take]:
         seen = sorted(number for number, people in frames.items() if person in people)
         parts = [frames[number][person] for number in seen]
         arrays = dict(parts[0].arrays) | {"frame_ids": seen}
-        for name in (name for name in _PER_FRAME if name in arrays):
+        for name in (name for name in _PER_FRAME if arrays.get(name) is not None):
             values = [numbers(part.arrays, name).squeeze() for part in parts if name in part.arrays]
             if len(values) < len(parts) or len({value.shape for value in values}) > 1:
                 raise NsfError(f"Its frames differ in their {name!r}.", "Keep the frames of one motion together.")
