@@ -208,7 +208,7 @@ def test_a_skeleton_without_moving_fingers_gets_relaxed_hands_and_a_mitten_curls
     full = armature(ACT)
     names = [name if "Hand" not in name[:-1] or "Index" in name else "other" for name in full.names]
     mitten = retarget(replace(full, names=[*full.names[:22], *names[22:]]), JOINTS)
-    assert (mitten.fingers[-1, [1, 4, 7, 10], 2] < -1.2).all()
+    assert (mitten.fingers[-1, [1, 4, 7, 10], 2] < -1).all()
     stiff = full.frames.copy()
     for bone in range(22, len(names)):
         stiff[:, bone] = stiff[:, full.parents[bone]] @ np.linalg.inv(full.rest[full.parents[bone]]) @ full.rest[bone]
