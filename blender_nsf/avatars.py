@@ -9,7 +9,8 @@ import bpy
 import numpy as np
 
 from nsf.core.errors import NsfError
-from nsf.protocol import BasisKeys, Character, Fit, KeyWeights, MakeRig, Offsets
+from nsf.protocol.avatars import BasisKeys, Character, KeyWeights, MakeRig, Offsets
+from nsf.protocol.captures import Fit
 
 from .client import Backend, BackendLost, Steps, run
 from .scene import keys, skeleton

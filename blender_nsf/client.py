@@ -12,7 +12,8 @@ from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 from nsf.core.errors import NsfError
 from nsf.core.notes import note
-from nsf.protocol import Failure, Note, ProtocolError, Reply, Request, Status, Surface, receive, send
+from nsf.protocol.common import Failure, Note, Status, Surface
+from nsf.protocol.encoding import ProtocolError, Reply, Request, receive, send
 
 Result = TypeVar("Result")
 PATIENCE = 600.0  # Seconds without a word after which the backend counts as hung; the longest step takes under 60.

@@ -6,7 +6,8 @@ import bpy
 
 from nsf.core.errors import NsfError
 from nsf.core.files import replacing
-from nsf.protocol import Edited, MakeRig, MatchMeshes, RecordEdits, Surface
+from nsf.protocol.avatars import Edited, MakeRig, MatchMeshes, RecordEdits
+from nsf.protocol.common import Surface
 
 from . import avatars
 from .client import Steps
@@ -51,7 +52,7 @@ def change_mesh(session: Session, avatar: SceneAvatar, mesh: str, anyway: bool =
     if _snapshot(avatar).digests != before.digests:
         raise NsfError("was edited while its new mesh was made.", "Try again.", file=name)
     with out_of_edit_mode(body):
-        added = additions.carried(additions.read_additions(body), before.surface.faces, match)
+        added = additions.carried(additions.read_additions(body, avatar.armature), before.surface.faces, match)
     baked, laid_out = avatar.state == State.BAKED, dict(zip(images, match.images, strict=True))
     replace_mesh(avatar, data, mesh, character, added, laid_out, keeps_skin=bool(edited.simplified))
     avatars.bake(session, avatar) if baked else avatars.go_live(avatar)

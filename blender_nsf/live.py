@@ -16,8 +16,9 @@ from nsf.core.errors import NsfError
 from . import avatars
 from .client import Job, Steps, run
 from .installed import session
-from .scene import keys, materials, skeleton
+from .scene import bones, keys, materials, skeleton
 from .scene.avatar import SceneAvatar, State, all_avatars
+from .scene.modifiers import skin_of
 
 SAME_POSE = 2e-5  # Between entries of rotation matrices: rounding, and a micrometre of cloth.
 RETRY_AFTER = 10.0  # Seconds for which the viewport leaves a failing avatar alone.
@@ -51,6 +52,8 @@ def before_frame(scene: bpy.types.Scene, *_: object) -> None:
                 if uid in memory.follows_action:
                     memory.follows_action.remove(uid)  # Earned anew on each frame, so hidden avatars cost nothing.
                     _show(avatar, memory.expected[uid])
+                    for depsgraph in _viewports(avatar, scene):
+                        keys.pass_on(avatar.body.data, depsgraph)
 
 
 @persistent
@@ -67,6 +70,9 @@ def after_update(scene: bpy.types.Scene, depsgraph: bpy.types.Depsgraph) -> None
             if (expected := memory.expected.pop(uid, None)) is not None and _same(expected, rotations):
                 memory.follows_action.add(uid)
             _show(avatar, rotations)
+            if keys.pass_on(avatar.body.data, depsgraph):
+                is_viewport = depsgraph in _viewports(avatar, scene)
+                avatar.armature.update_tag(refresh={"OBJECT"}) if is_viewport else avatar.body.data.update_tag()
 
 
 @persistent
@@ -79,6 +85,13 @@ def wake(*_: object) -> None:
     else:
         memory.waking = _waking()
         bpy.app.timers.register(_go_on_waking)
+
+
+@persistent
+def mark_joints(*_: object) -> None:
+    """Before the user can rename a bone of an avatar from an earlier version."""
+    for skin in filter(None, (skin_of(avatar.body) for avatar in all_avatars())):
+        bones.mark_joints(skin.object)
 
 
 @persistent
@@ -112,6 +125,12 @@ def forget_file(*_: object) -> None:
 
 def _in_state(state: State) -> list[SceneAvatar]:
     return [avatar for avatar in all_avatars() if avatar.state == state]
+
+
+def _viewports(avatar: SceneAvatar, scene: bpy.types.Scene) -> list[bpy.types.Depsgraph]:
+    """The depsgraphs that deform the mesh again whenever its armature changes, and so need not be told of its keys."""
+    layers = scene.original.view_layers if (skin := skin_of(avatar.body)) and skin.show_viewport else ()
+    return [layer.depsgraph for layer in layers if layer.depsgraph]
 
 
 def _same(rotations: np.ndarray, others: np.ndarray) -> bool:
@@ -177,6 +196,8 @@ HANDLERS = (
     ("depsgraph_update_post", wake),
     ("load_pre", forget_file),
     ("load_post", wake),
+    ("load_post", mark_joints),
+    ("blend_import_post", mark_joints),
     ("save_pre", before_save),
     ("save_post", after_save),
     ("save_post_fail", after_save),

@@ -6,13 +6,15 @@ from pathlib import Path
 import bpy
 import numpy as np
 
+from nsf.body.face import ARKIT
 from nsf.core.errors import NsfError
-from nsf.protocol import NOTHING_STATED, Clip, LoadMotion, MotionFacts, Retarget, SaveMotion
+from nsf.protocol.motions import NOTHING_STATED, Acting, Clip, LoadMotion, MotionFacts, Retarget, SaveMotion
 
 from . import avatars
-from .scene import skeleton
-from .scene.avatar import SceneAvatar, State
+from .scene import bones, skeleton
+from .scene.avatar import SceneAvatar, State, key_motion
 from .scene.curves import frame_rate
+from .scene.keys import face_keys
 from .session import Session
 
 SOURCE = "nsf_source"
@@ -40,9 +42,9 @@ def retarget(session: Session, avatar: SceneAvatar, source: bpy.types.Object, bo
     frames = skeleton.animated_frames(source)
     if not frames:
         raise NsfError("has no action and no NLA strip.", "Choose an animated armature.", file=source.name)
-    samples, names, bones = skeleton.sample(source, frames), source.pose.bones.keys(), source.data.bones
-    parents = [names.index(bones[name].parent.name) if bones[name].parent else -1 for name in names]
-    rest = samples.world[0] @ np.array([bones[name].matrix_local for name in names], np.float32)
+    samples, names, own = skeleton.sample(source, frames), source.pose.bones.keys(), source.data.bones
+    parents = [names.index(own[name].parent.name) if own[name].parent else -1 for name in names]
+    rest = samples.world[0] @ bones.rest_of(source, names)
     posed, fps = samples.world[:, None] @ samples.pose, frame_rate(bpy.context.scene)
     request = Retarget(source.name, names, np.array(parents), rest, posed, fps, _joints(avatar), bone_map)
     clip = session.backend().ask(request)
@@ -51,19 +53,29 @@ def retarget(session: Session, avatar: SceneAvatar, source: bpy.types.Object, bo
 
 
 def save(session: Session, avatar: SceneAvatar, path: Path) -> None:
-    """The scene's frame range as SMPL .npz, with constraints and the armature's own transform applied."""
-    scene, armature = bpy.context.scene, avatar.armature
-    samples = skeleton.sample(armature, range(scene.frame_start, scene.frame_end + 1))
-    rotations, pelvis = skeleton.joint_rotations(armature, samples.pose), skeleton.pelvis_in_world(armature, samples)
+    """The scene's frame range, with constraints and the armature's own transform applied."""
+    scene = bpy.context.scene
+    session.backend().ask(SaveMotion(str(path), _acting(avatar, range(scene.frame_start, scene.frame_end + 1))))
+
+
+def _acting(avatar: SceneAvatar, frames: range) -> Acting:
+    armature, mesh = avatar.armature, avatar.body.data
+    samples, face = skeleton.sample(armature, frames, mesh.shape_keys), face_keys(mesh)
+    rotations = skeleton.joint_rotations(armature, samples.pose, bones.skeleton_of(armature))
+    pelvis, expressions = skeleton.pelvis_in_world(armature, samples), np.zeros((len(frames), len(ARKIT)), np.float32)
     rotations[:, 0] = pelvis[:, :3, :3]
-    session.backend().ask(SaveMotion(str(path), rotations, pelvis[:, :3, 3], frame_rate(scene), _joints(avatar)))
+    for key in (key for key in face if not key.mute):
+        expressions[:, ARKIT.index(key.name)] = samples.values[:, mesh.shape_keys.key_blocks.find(key.name)]
+    fps = frame_rate(bpy.context.scene)
+    return Acting(_joints(avatar), rotations, pelvis[:, :3, 3], fps, expressions if expressions.any() else None)
 
 
 def _joints(avatar: SceneAvatar) -> np.ndarray:
-    return skeleton.rest_matrices(avatar.armature)[:, :3, 3]
+    armature = avatar.armature
+    return bones.rest_of(armature, bones.bone_names(armature, bones.skeleton_of(armature)))[:, :3, 3]
 
 
 def _key(session: Session, avatar: SceneAvatar, clip: Clip, name: str) -> None:
-    skeleton.key_clip(avatar.armature, clip, name)
+    key_motion(avatar, clip, name)
     if avatar.state != State.LIVE and "first" in avatar.record:  # Its baked keys belong to the motion before.
         avatars.bake(session, avatar, State(avatar.state))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from nsf.core.errors import NsfError
-from nsf.protocol import Status
+from nsf.protocol.common import Status
 
 from .client import NO_CONSOLE, Job, Steps
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from nsf.core.errors import NsfError
-from nsf.protocol import Reply, Request
+from nsf.protocol.encoding import Reply, Request
 
 from .client import Backend, Steps
 

@@ -28,7 +28,9 @@ from nsf.cli.common import add_device, add_mesh, frame_range  # noqa: E402
 from nsf.cli.motions import add_motion_options, stated_about_motion  # noqa: E402
 from nsf.core.errors import NsfError, explain  # noqa: E402
 from nsf.core.files import FOLDER, check_outputs, drafting  # noqa: E402
-from nsf.protocol import Fit, MotionFacts, Recording, Status  # noqa: E402
+from nsf.protocol.captures import Fit, Recording  # noqa: E402
+from nsf.protocol.common import Status  # noqa: E402
+from nsf.protocol.motions import MotionFacts  # noqa: E402
 
 
 def size(text: str) -> tuple[int, int]:

@@ -10,18 +10,20 @@ import numpy as np
 import pytest
 
 from blender_nsf.client import Backend, BackendLost
-from nsf import protocol
 from nsf.core.errors import NsfError
-from nsf.protocol import ProtocolError, receive, send
+from nsf.protocol.captures import Fit, Inspect, Recording, Simulate
+from nsf.protocol.common import Array, DescribeDevice, Status, Surface, Text
+from nsf.protocol.encoding import VERSION, Message, ProtocolError, receive, send
+from nsf.protocol.motions import LoadMotion
 
-TRIANGLE = protocol.Surface(np.eye(3, dtype=np.float32), np.array([[0, 1, 2]], np.int32), None, b"\x89PNG\0")
+TRIANGLE = Surface(np.eye(3, dtype=np.float32), np.array([[0, 1, 2]], np.int32), None, b"\x89PNG\0")
 SAMPLES = (
-    protocol.Status("Größe \udcff", 0.5, TRIANGLE),
-    protocol.Fit(protocol.Recording("C:\\a b\\ü", "kinect-v2", 1000.0), last=3),
-    protocol.LoadMotion("walk.bvh", np.zeros((24, 3)), None, {"head": "Kopf"}),
-    protocol.Simulate("out", [TRIANGLE] * 2, np.zeros((0, 4, 3), np.uint8), 64, 48, 90.0, True, False),
-    protocol.Array(np.arange(24, dtype=np.float32).reshape(2, 3, 4).T[::2]),
-    protocol.Array(np.arange(6.0)[::2]),
+    Status("Größe \udcff", 0.5, TRIANGLE),
+    Fit(Recording("C:\\a b\\ü", "kinect-v2", 1000.0), last=3),
+    LoadMotion("walk.bvh", np.zeros((24, 3)), None, {"head": "Kopf"}),
+    Simulate("out", [TRIANGLE] * 2, np.zeros((0, 4, 3), np.uint8), 64, 48, 90.0, True, False),
+    Array(np.arange(24, dtype=np.float32).reshape(2, 3, 4).T[::2]),
+    Array(np.arange(6.0)[::2]),
 )
 
 
@@ -67,7 +69,7 @@ def test_a_message_cut_anywhere_is_the_end_of_the_pipe():
 )
 def test_a_wrong_header_is_refused_with_its_cause(header, cause):
     with pytest.raises(ProtocolError, match=cause):
-        receive(io.BytesIO(framed({"version": protocol.VERSION, "arrays": []} | header)))
+        receive(io.BytesIO(framed({"version": VERSION, "arrays": []} | header)))
 
 
 def mutated(value, chance):
@@ -88,7 +90,7 @@ def test_damaged_input_gives_a_message_or_one_of_two_errors():
         else:
             data[chance.randrange(end)] = chance.randrange(256)
         try:
-            outcomes.add(isinstance(receive(io.BytesIO(data)), protocol.Message))
+            outcomes.add(isinstance(receive(io.BytesIO(data)), Message))
         except (ProtocolError, EOFError) as error:
             outcomes.add(type(error))
     assert outcomes == {True, ProtocolError, EOFError}
@@ -103,10 +105,10 @@ def test_the_server_outlives_bad_requests_and_prints_but_not_its_pipe():
     noisy = "import os, sys, nsf.cli, nsf.core.devices as d; d.describe_device = lambda _: str(os.write(1, b'noise'))"
     backend = Backend([sys.executable, "-c", f"{noisy}; nsf.cli.main()"])
     with pytest.raises(NsfError, match="nowhere: does not exist"):
-        backend.ask(protocol.Inspect(protocol.Recording("nowhere")))
+        backend.ask(Inspect(Recording("nowhere")))
     with pytest.raises(NsfError, match="Text is not a request"):
-        backend.ask(protocol.Text([]))
-    assert backend.ask(protocol.DescribeDevice("cpu")).lines == ["5"]
+        backend.ask(Text([]))
+    assert backend.ask(DescribeDevice("cpu")).lines == ["5"]
     backend.process.stdin.close()
     assert backend.process.wait(10) == 0
 

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import bpy
 import numpy as np
 
-from nsf.protocol import Correspondence
+from nsf.protocol.avatars import Correspondence
 
 from .arrays import corners_of, pixels_of, points_of, read, render_uv, weights_of
+from .edits import in_armature
+from .face import sculpted_face_keys
 from .keys import users_keys
-from .materials import follows_uv, image_nodes, is_plain, is_readable, materials_of, texture_of
+from .materials import follows_uv, image_nodes, is_plain, is_readable, materials_of, normal_maps, texture_of
+from .meshes import finishes_of
 from .modifiers import skin_of
 from .objects import attached_to
 
@@ -38,21 +41,31 @@ class Attribute:
 class Additions:
     """On a mesh of V vertices."""
 
-    offsets: np.ndarray
-    """(V, K, 3): each of the user's shape keys, less the basis."""
+    offsets: dict[str, np.ndarray]
+    """(V, 3) from the basis, for each of the user's shape keys and each of the face's that was sculpted."""
     weights: np.ndarray
     """(V, G) for all vertex groups."""
     attributes: list[Attribute]
+    slots: dict[int, int]
+    """The material slot that most faces of each `Material` have."""
+    reassigned: np.ndarray
+    """(F,) for each triangle: its slot if that is another, or else -1."""
 
 
 def not_in_file(body: bpy.types.Object, armature: bpy.types.Object) -> list[str]:
     """What a .nsf of this avatar would lack."""
-    mesh, texture = body.data, texture_of(body)
+    mesh, texture, normals = body.data, texture_of(body), normal_maps(body)
+    sculpted = sculpted_face_keys(mesh, in_armature(body, armature))
     return [
+        *(f'the sculpting on the shape key "{key.name}"' for key in sculpted),
         *(f'the shape key "{key.name}"' for key in users_keys(mesh)),
         *(f'the modifier "{each.name}"' for each in body.modifiers if each != skin_of(body)),
         *(f'the object "{each.name}"' for each in attached_to(body, armature) if each.type != "EMPTY"),
-        *(f'edits to the material "{each.name}"' for each in materials_of(body) if not is_plain(each, texture)),
+        *(
+            f'edits to the material "{each.name}"'
+            for each in materials_of(body)
+            if not is_plain(each, texture, normals)
+        ),
         *(f'the colour attribute "{each.name}"' for each in mesh.color_attributes),
         *_other_uv_maps(mesh, bool(texture)),
     ]
@@ -61,7 +74,8 @@ def not_in_file(body: bpy.types.Object, armature: bpy.types.Object) -> list[str]
 def not_carried(body: bpy.types.Object) -> list[str]:
     """What `read_additions` and `carried_images` leave, and what is tied to the numbers of the vertices."""
     mesh, texture = body.data, texture_of(body)
-    carried, laid_out = [texture, *carried_images(body)], [node for node in image_nodes(body) if follows_uv(node, mesh)]
+    carried = [texture, *carried_images(body), *normal_maps(body)]
+    laid_out = [node for node in image_nodes(body) if follows_uv(node, mesh)]
     tied = [(body, each) for each in body.modifiers if each.type in TIED_TO_VERTICES or getattr(each, "is_bind", False)]
     for owner in bpy.data.objects:
         bound = (each for each in owner.modifiers if getattr(each, "is_bound", False))
@@ -90,19 +104,24 @@ def carried_images(body: bpy.types.Object) -> list[bpy.types.Image]:
     return list(dict.fromkeys(images))
 
 
-def read_additions(body: bpy.types.Object) -> Additions:
+def read_additions(body: bpy.types.Object, armature: bpy.types.Object) -> Additions:
     mesh = body.data
     basis, corners, attributes = points_of(mesh.shape_keys.reference_key), corners_of(mesh), []
+    polygons = read(mesh.loop_triangles, "polygon_index", 1, np.int32)[:, 0]
     for each in filter(_is_carried, _attributes(mesh)):
         values = read(each.data, *LAYOUTS[each.data_type])
         if each.domain == "FACE":
-            values = values[read(mesh.loop_triangles, "polygon_index", 1, np.int32)[:, 0]]
+            values = values[polygons]
         elif each.domain == "CORNER":
             sums = np.column_stack([np.bincount(corners, column, len(basis)) for column in values.T])
             values = (sums / np.bincount(corners, minlength=len(basis)).clip(1)[:, None]).astype(values.dtype)
         attributes.append(Attribute(each.name, each.data_type, each.domain, values))
-    offsets = np.stack([basis, *map(points_of, users_keys(mesh))], 1)[:, 1:] - basis[:, None]
-    return Additions(offsets, weights_of(body), attributes)
+    keys = *users_keys(mesh), *sculpted_face_keys(mesh, in_armature(body, armature))
+    offsets = {key.name: points_of(key) - basis for key in keys}
+    given, finishes = read(mesh.polygons, "material_index", 1, np.int32)[:, 0], _finishes(mesh)
+    slots = {int(each): int(np.bincount(given[finishes == each]).argmax()) for each in np.unique(finishes)}
+    reassigned = np.where(given == _slots_for(finishes, slots), -1, given)[polygons]
+    return Additions(offsets, weights_of(body), attributes, slots, reassigned)
 
 
 def carried(additions: Additions, faces: np.ndarray, match: Correspondence) -> Additions:
@@ -118,22 +137,34 @@ def carried(additions: Additions, faces: np.ndarray, match: Correspondence) -> A
         values = each.values[match.faces_of_faces] if each.domain == "FACE" else at_vertices(each.values)
         return Attribute(each.name, each.data_type, each.domain, values)
 
-    return Additions(
-        at_vertices(additions.offsets), at_vertices(additions.weights), [*map(moved, additions.attributes)]
-    )
+    offsets = {name: at_vertices(each) for name, each in additions.offsets.items()}
+    attributes, reassigned = [*map(moved, additions.attributes)], additions.reassigned[match.faces_of_faces]
+    return Additions(offsets, at_vertices(additions.weights), attributes, additions.slots, reassigned)
 
 
-def write_attributes(mesh: bpy.types.Mesh, attributes: list[Attribute]) -> None:
-    """Onto a mesh of triangles."""
-    for each in attributes:
-        values = each.values[corners_of(mesh)] if each.domain == "CORNER" else each.values
+def write_attributes(mesh: bpy.types.Mesh, additions: Additions, triangles: np.ndarray) -> None:
+    """With the material slots, onto a mesh whose polygons begin with those `triangles` (P,)."""
+    rows = {"CORNER": corners_of(mesh), "FACE": triangles}
+    for each in additions.attributes:
         layer = mesh.attributes.get(each.name) or mesh.attributes.new(each.name, each.data_type, each.domain)
-        layer.data.foreach_set(LAYOUTS[each.data_type][0], values.ravel())
+        layer.data.foreach_set(LAYOUTS[each.data_type][0], each.values[rows.get(each.domain, ...)].ravel())
+    usual, reassigned = _slots_for(_finishes(mesh), additions.slots), additions.reassigned[triangles]
+    mesh.polygons.foreach_set("material_index", np.where(reassigned < 0, usual, reassigned).astype(np.int32))
+
+
+def _finishes(mesh: bpy.types.Mesh) -> np.ndarray:
+    finishes = finishes_of(mesh)
+    return np.zeros(len(mesh.polygons), np.int32) if finishes is None else finishes
+
+
+def _slots_for(finishes: np.ndarray, slots: dict[int, int]) -> np.ndarray:
+    """A `Material` that no face had keeps the slot that it was made with."""
+    return np.array([slots.get(each, each) for each in range(finishes.max(initial=0) + 1)])[finishes]
 
 
 def _attributes(mesh: bpy.types.Mesh) -> list[bpy.types.Attribute]:
-    """Without Blender's own, which begin with a dot, and without the UV maps."""
-    own = ("position", *mesh.uv_layers.keys())
+    """Without hidden ones, which begin with a dot, and without the slots and the UV maps."""
+    own = ("position", "material_index", *mesh.uv_layers.keys())
     return [each for each in mesh.attributes if not each.name.startswith(".") and each.name not in own]
 
 

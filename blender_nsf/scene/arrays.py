@@ -3,7 +3,7 @@
 import bpy
 import numpy as np
 
-from nsf.protocol import Surface
+from nsf.protocol.common import Surface
 
 
 def read(items: bpy.types.bpy_prop_collection, attribute: str, width: int, dtype: type = np.float32) -> np.ndarray:
@@ -41,6 +41,9 @@ def surface_of(mesh: bpy.types.Mesh) -> Surface:
     """Its triangles, in the shape of its basis."""
     vertices = points_of(mesh.shape_keys.reference_key) if mesh.shape_keys else positions_of(mesh)
     loops, layer = read(mesh.loop_triangles, "loops", 3, np.int32), render_uv(mesh)
+    starts, sizes = (read(mesh.polygons, name, 1, np.int32)[:, 0] for name in ("loop_start", "loop_total"))
+    # Blender chooses a quad's diagonal by its shape, which sculpting changes.
+    loops[np.repeat(sizes == 4, sizes - 2)] = (starts[sizes == 4, None] + (0, 1, 2, 0, 2, 3)).reshape(-1, 3)
     return Surface(vertices, corners_of(mesh)[loops], layer and read(layer.uv, "vector", 2)[loops])
 
 

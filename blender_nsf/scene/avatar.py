@@ -18,17 +18,21 @@ import bpy
 import numpy as np
 
 from nsf.core.errors import NsfError
-from nsf.protocol import Character, OpenRig
+from nsf.protocol.avatars import Character, OpenRig
+from nsf.protocol.motions import Clip
 
 from .additions import Additions, write_attributes
+from .armatures import new_armature
 from .arrays import render_uv, transformed
+from .bones import joint_bones
 from .edits import in_armature, take_snapshot
-from .keys import clear_keys
-from .materials import image_like, pack_paint, packed_image, swap_images, texture_of
-from .meshes import bare_mesh, new_mesh, set_weights, take_geometry
+from .face import FACE_ACTION, add_face_keys, face_action, key_face, note_face, offsets_of
+from .keys import clear_keys, face_keys
+from .materials import image_like, pack_paint, packed_image, set_normal_map, swap_images, texture_of
+from .meshes import bare_mesh, first_triangles, new_mesh, set_weights, take_geometry
 from .modifiers import skin_of
 from .objects import leave_edit_modes, linked
-from .skeleton import key_clip, new_armature
+from .skeleton import key_clip
 
 RECORD = "nsf"
 VERSION = 1
@@ -102,14 +106,31 @@ def add_avatar(name: str, data: bytes, mesh: str, character: Character) -> Scene
     armature.location = bpy.context.scene.cursor.location
     body = linked(f"{armature.name} body", new_mesh(armature.name, character.surface), armature)
     body.modifiers.new("Armature", "ARMATURE").object = armature
-    weights = _skin_weights(body, character)
+    weights = _skin_weights(body, character.skeleton.names, character)
     set_weights(body.data, weights)
+    set_normal_map(body, character.surface.normal_map)
     clear_keys(body)
+    if character.face:
+        add_face_keys(body, character.face)
     body.data[RECORD] = {"made": take_snapshot(body, armature, weights).digests}
     _note_source(body, data, mesh, character)
-    key_clip(armature, character.performance, f"{armature.name} performance")
+    key_motion(SceneAvatar(body), character.performance, f"{armature.name} performance")
     armature.animation_data.action.use_fake_user = True
     return SceneAvatar(body)
+
+
+def key_motion(avatar: SceneAvatar, clip: Clip, name: str) -> None:
+    """Make `clip` the action of the bones and of the face. The motion before stays in the file, with its face."""
+    remember_face(avatar)
+    key_face(avatar.body.data, clip.expressions, key_clip(avatar.armature, clip, name), f"{name} face")
+    remember_face(avatar)
+
+
+def remember_face(avatar: SceneAvatar) -> None:
+    """Note on the armature's action which action of the face goes with it."""
+    animation, face = avatar.armature.animation_data, face_action(avatar.body.data)
+    if face and animation and animation.action and animation.action.is_editable:
+        animation.action[FACE_ACTION] = face
 
 
 def replace_mesh(
@@ -129,18 +150,27 @@ def replace_mesh(
     if (texture := texture_of(body)) and surface.texture and texture not in swapped:
         swapped[texture] = packed_image(texture.name, surface.texture)
     swap_images(body, swapped)
+    set_normal_map(body, surface.normal_map)
 
-    skin = _skin_weights(body, character)
+    bones = joint_bones(avatar.armature)
+    names = [bones.get(joint, joint) for joint in character.skeleton.names]
+    skin = _skin_weights(body, names, character)
     weights = np.pad(additions.weights, ((0, 0), (0, skin.shape[1] - additions.weights.shape[1])))
     if not keeps_skin:
-        of_bones = [body.vertex_groups.find(name) for name in character.skeleton.names]
+        of_bones = [body.vertex_groups.find(name) for name in names]
         weights[:, of_bones] = skin[:, of_bones]
-    basis = transformed(surface.vertices, np.linalg.pinv(in_armature(body, avatar.armature)))
+    to_mesh = np.linalg.pinv(in_armature(body, avatar.armature))
+    basis = transformed(surface.vertices, to_mesh)
     source = bare_mesh(body.name, replace(surface, vertices=basis), layer.name if layer else "UVMap")
-    write_attributes(source, additions.attributes)
+    write_attributes(source, additions, first_triangles(surface))
     set_weights(source, weights)
     clear_keys(body)
-    take_geometry(body.data, source, [basis, *(basis + additions.offsets.swapaxes(0, 1))])
+    offsets = dict(additions.offsets)
+    if face := character.face:
+        unsculpted = (key.name for key in face_keys(body.data) if key.name not in additions.offsets)
+        offsets |= {name: offsets_of(face, name, len(basis), to_mesh) for name in unsculpted}
+        note_face(body.data, face)
+    take_geometry(body.data, source, [basis + offsets.get(key.name, 0) for key in body.data.shape_keys.key_blocks])
     bpy.data.meshes.remove(source)
 
     made = take_snapshot(body, avatar.armature, weights).digests
@@ -168,10 +198,10 @@ def _armature_of(body: bpy.types.Object) -> bpy.types.Object | None:
     return (skin := skin_of(body)) and skin.object
 
 
-def _skin_weights(body: bpy.types.Object, character: Character) -> np.ndarray:
-    """(V, G) for the object's vertex groups, which gain any that a joint lacks."""
+def _skin_weights(body: bpy.types.Object, names: list[str], character: Character) -> np.ndarray:
+    """(V, G) for the object's vertex groups, which gain any that they lack of the joints' bones' `names`."""
     groups = body.vertex_groups
-    columns = np.array([(groups.get(name) or groups.new(name=name)).index for name in character.skeleton.names])
+    columns = np.array([(groups.get(name) or groups.new(name=name)).index for name in names])
     weights = np.zeros((len(character.bones), len(groups)), np.float32)
     np.put_along_axis(weights, columns[character.bones], character.weights, 1)
     return weights

@@ -28,6 +28,20 @@ def new_action(owner: bpy.types.ID, name: str) -> Any:
     return action.layers.new("Layer").strips.new(type="KEYFRAME").channelbag(slot, ensure=True)
 
 
+def assign(owner: bpy.types.ID, action: bpy.types.Action | None) -> None:
+    """With the slot of the name that it had, or else the first that suits."""
+    animation = owner.animation_data or owner.animation_data_create()
+    animation.action = action
+    if action and not animation.action_slot:
+        animation.action_slot = next(iter(animation.action_suitable_slots), None)
+
+
+def remove_curves(channels: Any, paths: str | tuple[str, ...]) -> None:
+    """Those whose path begins with one of `paths`."""
+    for curve in [curve for curve in channels.fcurves if curve.data_path.startswith(paths)]:
+        channels.fcurves.remove(curve)
+
+
 def add_curves(channels: Any, path: str, frames: np.ndarray, values: np.ndarray, group: str = "") -> None:
     """One curve for each column of `values` (T, C), with straight lines between the keys."""
     points, straight = np.empty((len(frames), 2), np.float32), np.full(len(frames), LINEAR, np.int32)

@@ -12,7 +12,7 @@ import bpy
 import numpy as np
 
 from nsf.core.errors import NsfError
-from nsf.protocol import ClipTracks, Deformation
+from nsf.protocol.videos import ClipTracks, Deformation
 
 from .curves import add_curves, channels_of, make_room, new_action
 from .keys import add_animated_keys, points_of

@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 import bpy
 import numpy as np
 
-from nsf.protocol import Surface
+from nsf.protocol.common import Surface
 
 from .arrays import pixels_of, read, surface_of, transformed, weights_of
+from .bones import joint_bones
 from .materials import texture_of
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """As `nsf.protocol.RecordEdits` has them, in the armature's space."""
+    """As `RecordEdits` has them, in the armature's space."""
 
     surface: Surface
     bones: list[str]
@@ -33,10 +34,11 @@ def take_snapshot(body: bpy.types.Object, armature: bpy.types.Object, weights: n
     """The mesh must not be in Edit Mode. `weights` (V, G) spare reading those of its vertex groups, which is slow."""
     armature.update_from_editmode()
     surface, bones, image = surface_of(body.data), armature.data.bones, texture_of(body)
+    joints = {name: joint for joint, name in joint_bones(armature).items()}
     of_groups = np.pad(weights_of(body) if weights is None else weights, ((0, 0), (0, 1)))
     return Snapshot(
         replace(surface, vertices=transformed(surface.vertices, in_armature(body, armature))),
-        bones.keys(),
+        [joints.get(name, f"{name} " if name in joints.values() else name) for name in bones.keys()],  # noqa: SIM118
         of_groups[:, [body.vertex_groups.find(bone.name) for bone in bones]],
         read(bones, "head_local", 3),
         image and pixels_of(image)[..., :3],

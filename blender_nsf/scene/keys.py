@@ -1,29 +1,43 @@
-"""The add-on's shape keys: one live key, or baked keys with F-curves. Keys that the user made are left alone."""
+"""The clothes' shape keys: one live key, or baked keys with F-curves. The face's and the user's are left alone."""
+
+import ctypes
 
 import bpy
 import numpy as np
 
 from .arrays import points_of
-from .curves import add_curves, channels_of, new_action
+from .curves import add_curves, assign, channels_of, new_action, remove_curves
 
 PREFIX = "NSF "
 LIVE = f"{PREFIX}Live"
+OWN_PATHS = f'key_blocks["{PREFIX}'
+FACE = "nsf_face"
+"""A mesh's property: by the name of each of the face's keys, what shows whether it was sculpted."""
+
+
+def face_keys(mesh: bpy.types.Mesh) -> list[bpy.types.ShapeKey]:
+    return [key for key in mesh.shape_keys.key_blocks[1:] if key.name in mesh.get(FACE, ())]
 
 
 def users_keys(mesh: bpy.types.Mesh) -> list[bpy.types.ShapeKey]:
-    return [key for key in mesh.shape_keys.key_blocks[1:] if not key.name.startswith(PREFIX)]
+    others = (key for key in mesh.shape_keys.key_blocks[1:] if not key.name.startswith(PREFIX))
+    return [key for key in others if key.name not in mesh.get(FACE, ())]
+
+
+def is_shared(keys: bpy.types.Key) -> bool:
+    """Whether other keys play the same curves, as those of a copied mesh do."""
+    return bool(channels_of(keys)) and sum(channels_of(each) == channels_of(keys) for each in bpy.data.shape_keys) > 1
 
 
 def clear_keys(owner: bpy.types.Object) -> None:
-    """Leave the basis and the user's own keys."""
+    """Leave the basis, the face's keys and the user's own."""
     if owner.data.shape_keys is None:
         owner.shape_key_add(name="Basis", from_mix=False)
     keys = owner.data.shape_keys
-    if channels_of(keys) and keys.animation_data.action.users > 1 and len(keys.animation_data.action.slots) == 1:
-        keys.animation_data.action = keys.animation_data.action.copy()  # A copied mesh shares its action.
+    if is_shared(keys):
+        assign(keys, keys.animation_data.action.copy())
     if channels := channels_of(keys):
-        for curve in [curve for curve in channels.fcurves if curve.data_path.startswith(f'key_blocks["{PREFIX}')]:
-            channels.fcurves.remove(curve)
+        remove_curves(channels, OWN_PATHS)
         action = keys.animation_data.action
         if not channels.fcurves and len(action.slots) == 1 and action.users == 1:
             bpy.data.actions.remove(action)
@@ -46,10 +60,31 @@ def add_live_key(owner: bpy.types.Object) -> None:
 
 
 def show_offsets(mesh: bpy.types.Mesh, offsets: np.ndarray) -> None:
-    """Put the basis plus `offsets` (V, 3) into the live key. Only `points`, with float32, is a plain copy."""
+    """Put the basis plus `offsets` (V, 3) into the live key. No depsgraph hears of it until `pass_on`."""
     keys = mesh.shape_keys
-    keys.key_blocks[LIVE].points.foreach_set("co", (points_of(keys.reference_key) + offsets).ravel())
-    mesh.update_tag()
+    np.add(_memory(keys.reference_key), offsets, out=_memory(keys.key_blocks[LIVE]))
+
+
+def pass_on(mesh: bpy.types.Mesh, depsgraph: bpy.types.Depsgraph) -> bool:
+    """Copy the live key into the depsgraph's own copy of it. Gives whether that was behind.
+
+    Told of a change in the usual way, Blender copies every key anew: 40 ms for a face's on the fine mesh.
+    """
+    own, copy = (keys.key_blocks.get(LIVE) for keys in (mesh.shape_keys, mesh.shape_keys.evaluated_get(depsgraph)))
+    if not (own and copy) or len(own.points) != len(copy.points) or np.array_equal(_memory(own), _memory(copy)):
+        return False
+    _memory(copy)[:] = _memory(own)
+    return True
+
+
+def _memory(key: bpy.types.ShapeKey) -> np.ndarray:
+    """The key's points (V, 3) themselves, which `foreach_set` would also report as changed. Use them at once."""
+    points = key.points
+    if not len(points):
+        return np.empty((0, 3), np.float32)
+    first = points[0].as_pointer()
+    assert points[len(points) - 1].as_pointer() - first == 12 * (len(points) - 1)
+    return np.asarray((ctypes.c_float * (3 * len(points))).from_address(first)).reshape(-1, 3)
 
 
 def add_animated_keys(owner: bpy.types.Object, offsets: np.ndarray, weights: np.ndarray, frames: np.ndarray) -> None:

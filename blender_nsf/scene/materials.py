@@ -6,26 +6,86 @@ from typing import Any
 import bpy
 import numpy as np
 
+from nsf.body.face import ROUGHNESS, Material
+
 from .arrays import render_uv
 
-TEXTURE_NODE = "NSF Texture"
+TEXTURE_NODE, NORMALS_NODE = "NSF Texture", "NSF Normals"
+FINISH = "nsf_finish"
+"""A material's property: its `Material`, if that is not cloth."""
+BAKED = "nsf_baked"
+"""An image's property: the size of its packed file, while it is a normal map as the backend made it."""
 CLAY = (0.42, 0.4, 0.38, 1.0)
+SPECULAR = {Material.CLOTH: 0.2, Material.SKIN: 0.3, Material.EYE: 0.5, Material.TEETH: 0.4, Material.MOUTH: 0.3}
+# A photo has the skin's own scattering in it already, so this only softens the shading. Red light goes furthest.
+SKIN = {"Subsurface Weight": 0.2, "Subsurface Radius": (1.0, 0.4, 0.25), "Subsurface Scale": 0.003}
 
 
-def new_material(name: str, png: bytes | None) -> bpy.types.Material:
-    """Matt, as cloth is."""
+def new_material(name: str, texture: bpy.types.Image | None, finish: Material = Material.CLOTH) -> bpy.types.Material:
     material = bpy.data.materials.new(name)
     if material.node_tree is None:
         material.use_nodes = True
     shader = shader_of(material)
     shader.inputs["Base Color"].default_value = material.diffuse_color = CLAY
-    shader.inputs["Roughness"].default_value = material.roughness = 0.85
-    shader.inputs["Specular IOR Level"].default_value = 0.2
-    if png is not None:
+    shader.inputs["Roughness"].default_value = material.roughness = ROUGHNESS[finish]
+    shader.inputs["Specular IOR Level"].default_value = SPECULAR[finish]
+    if finish != Material.CLOTH:
+        material[FINISH] = int(finish)
+    if finish == Material.SKIN:
+        shader.subsurface_method = "BURLEY"  # A random walk would get lost between the eyes, teeth and lids.
+        for socket, value in SKIN.items():
+            shader.inputs[socket].default_value = value
+    if texture:
         node = material.node_tree.nodes.active = material.node_tree.nodes.new("ShaderNodeTexImage")
-        node.name, node.location, node.image = TEXTURE_NODE, (-550, 250), packed_image(name, png)
+        node.name, node.location, node.image = TEXTURE_NODE, (-550, 250), texture
         material.node_tree.links.new(node.outputs["Color"], shader.inputs["Base Color"])
     return material
+
+
+def set_normal_map(owner: bpy.types.Object, png: bytes | None) -> None:
+    """In the add-on's cloth and skin, in place of the one before. Normals that the user has wired up stay."""
+    old, image = normal_maps(owner), None
+    for material in materials_of(owner):
+        shader, nodes = shader_of(material), material.node_tree.nodes if material.node_tree else {}
+        had = NORMALS_NODE in nodes and nodes[NORMALS_NODE].image in old
+        is_ours = shader and TEXTURE_NODE in nodes and material.get(FINISH, Material.SKIN) == Material.SKIN
+        if not (had or (png and is_ours and not shader.inputs["Normal"].is_linked)):
+            continue
+        tree = _single_user(owner, material).node_tree
+        if not had:
+            _wire_normals(tree)
+        node = tree.nodes[NORMALS_NODE]
+        if png:
+            image = node.image = image or _normal_image(f"{owner.data.name} normals", png)
+        else:
+            for each in [link.to_node for link in node.outputs["Color"].links if link.to_node.type == "NORMAL_MAP"]:
+                tree.nodes.remove(each)
+            tree.nodes.remove(node)
+    bpy.data.batch_remove([each for each in old if not each.users])
+    if image:
+        image.name = f"{owner.data.name} normals"
+
+
+def normal_maps(owner: bpy.types.Object) -> list[bpy.types.Image]:
+    """Those that the backend made, and that nobody has painted on."""
+    images = dict.fromkeys(node.image for node in image_nodes(owner) if node.name == NORMALS_NODE)
+    return [
+        each for each in images if each.packed_file and each.get(BAKED) == each.packed_file.size and not each.is_dirty
+    ]
+
+
+def _wire_normals(tree: bpy.types.NodeTree) -> None:
+    active, image, decoder = tree.nodes.active, *map(tree.nodes.new, ("ShaderNodeTexImage", "ShaderNodeNormalMap"))
+    image.name, image.location, decoder.location, tree.nodes.active = NORMALS_NODE, (-750, -100), (-450, -100), active
+    tree.links.new(image.outputs["Color"], decoder.inputs["Color"])
+    for shader in (node for node in tree.nodes if node.type == "BSDF_PRINCIPLED"):
+        tree.links.new(decoder.outputs["Normal"], shader.inputs["Normal"])
+
+
+def _normal_image(name: str, png: bytes) -> bpy.types.Image:
+    image = packed_image(name, png)
+    image[BAKED], image.colorspace_settings.is_data = len(png), True
+    return image
 
 
 def packed_image(name: str, png: bytes) -> bpy.types.Image:
@@ -99,12 +159,13 @@ def texture_of(owner: bpy.types.Object) -> bpy.types.Image | None:
     return next((node.image for node in (*colors, *ours) if node and node in nodes), None)
 
 
-def is_plain(material: bpy.types.Material, texture: bpy.types.Image | None) -> bool:
-    """Whether it looks as `new_material` would with that `texture`."""
+def is_plain(material: bpy.types.Material, texture: bpy.types.Image | None, normals: list[bpy.types.Image]) -> bool:
+    """Whether it looks as `new_material` would with that `texture`, and perhaps one of the maps of `normals`."""
     shader, source = shader_of(material), color_source(material)
-    if not shader or getattr(source, "image", None) != texture or len(material.node_tree.links) != 1 + bool(texture):
+    links = 1 + bool(texture) + 2 * any(getattr(node, "image", None) in normals for node in nodes_of([material]))
+    if not shader or getattr(source, "image", None) != texture or len(material.node_tree.links) != links:
         return False
-    fresh = new_material("Plain", None)
+    fresh = new_material("Plain", None, Material(material.get(FINISH, Material.CLOTH)))
     inputs = zip(shader.inputs, shader_of(fresh).inputs, strict=True)
     same = all(own.is_linked or np.allclose(own.default_value, other.default_value) for own, other in inputs)
     bpy.data.materials.remove(fresh)
@@ -128,13 +189,17 @@ def swap_images(owner: bpy.types.Object, images: dict[bpy.types.Image, bpy.types
         return [node for node in nodes if node.image in images and follows_uv(node, owner.data)]
 
     for material in filter(chosen, materials_of(owner)):
-        slots = [slot for slot in owner.material_slots if slot.material == material]
-        own = material if material.is_editable and material.users == len(slots) else material.copy()
-        for slot in slots:
-            slot.material = own
-        for node in chosen(own):
+        for node in chosen(_single_user(owner, material)):
             node.image = images[node.image]
     for old, new in images.items():
         if old.is_editable and not old.users:
             name, old.name = old.name, f"{old.name} before"
             new.name = name
+
+
+def _single_user(owner: bpy.types.Object, material: bpy.types.Material) -> bpy.types.Material:
+    slots = [slot for slot in owner.material_slots if slot.material == material]
+    own = material if material.is_editable and material.users == len(slots) else material.copy()
+    for slot in slots:
+        slot.material = own
+    return own

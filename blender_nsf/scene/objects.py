@@ -30,6 +30,17 @@ def leave_edit_modes() -> None:
         bpy.ops.object.mode_set(mode="OBJECT")
 
 
+@contextmanager
+def editing_bones(armature: bpy.types.Object) -> Iterator[bpy.types.ArmatureEditBones]:
+    """From Object Mode and back to it, with the armature left selected."""
+    select_alone(armature)
+    bpy.ops.object.mode_set(mode="EDIT")
+    try:
+        yield armature.data.edit_bones
+    finally:
+        bpy.ops.object.mode_set(mode="OBJECT")
+
+
 def attached_to(*roots: bpy.types.Object) -> list[bpy.types.Object]:
     """What the viewport shows that goes where `roots` go: by a parent, a bone, a constraint or a deforming modifier."""
 
@@ -70,8 +81,10 @@ def with_mesh(owner: bpy.types.Object, mesh: bpy.types.Mesh) -> Iterator[None]:
         ):
             yield
     finally:
-        if mesh.shape_keys:  # Or their action would go on counting them as a user.
-            mesh.shape_keys.animation_data_clear()
+        if animation := mesh.shape_keys and mesh.shape_keys.animation_data:
+            action, animation.action = animation.action, None  # Or it would go on counting them as a user.
+            if action and not action.users:
+                bpy.data.actions.remove(action)
         bpy.data.meshes.remove(mesh)
 
 

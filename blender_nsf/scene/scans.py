@@ -7,7 +7,7 @@ import numpy as np
 from mathutils import Matrix
 
 from nsf.core.errors import NsfError
-from nsf.protocol import Surface
+from nsf.protocol.common import Surface
 
 from .arrays import pixels_of, positions_of, read, topology_of, transformed
 from .materials import shader_of

@@ -1,78 +1,44 @@
-"""The armature: building it, keying it, and reading SMPL's joint rotations back from it."""
+"""An armature in motion: keying it, sampling it, and reading the joints' rotations back from it."""
 
 from dataclasses import dataclass
 
 import bpy
 import numpy as np
-from mathutils import Quaternion, Vector
+from mathutils import Quaternion
 
-from nsf.body.skeleton import SMPL
+from nsf.body.skeleton import CHARACTER, SMPL, Skeleton
 from nsf.core.errors import NsfError
-from nsf.protocol import Bones, Clip
+from nsf.protocol.motions import Clip
 
+from .arrays import read
+from .bones import bone_names, joint_bones, matrices_of, pose_of, rest_of
 from .curves import add_curves, channels_of, make_room, new_action
-from .objects import linked, select_alone
 
-FORWARD, UP = Vector((0, -1, 0)), Vector((0, 0, 1))
-AIMS = {"pelvis": "spine1", "spine3": "neck"}  # The child that a bone with several points at.
-TIPS = {"head": UP * 0.2, "left_foot": FORWARD * 0.06, "right_foot": FORWARD * 0.06}
-SHORTEST = 1e-3  # Metres.
 LONGEST = 100_000  # Frames: nearly an hour at 30 a second.
 
 
-def new_armature(name: str, skeleton: Bones, joints: np.ndarray) -> bpy.types.Object:
-    """Bones from `joints` (J, 3) along the limbs, rolled alike on both sides. Call it in Object Mode."""
-    armature = linked(name, bpy.data.armatures.new(name))
-    armature.show_in_front, armature.data.display_type = True, "STICK"
-    select_alone(armature)
-    bpy.ops.object.mode_set(mode="EDIT")
-    bones, heads = [armature.data.edit_bones.new(name) for name in skeleton.names], [Vector(each) for each in joints]
-    for joint, (bone, parent) in enumerate(zip(bones, skeleton.parents, strict=True)):
-        bone.head = heads[joint]
-        if joint in skeleton.parents and bone.name not in TIPS:
-            child = skeleton.names.index(AIMS[bone.name]) if bone.name in AIMS else skeleton.parents.index(joint)
-            bone.tail = heads[child]
-        else:
-            bone.tail = bone.head + TIPS.get(bone.name, (bone.head - heads[parent]).normalized() * 0.08)
-        if bone.length < SHORTEST:  # Two joints in one place. Blender would delete the bone.
-            bone.tail = bone.head + (bones[parent].vector.normalized() if parent >= 0 else UP) * 0.08
-        bone.align_roll(UP if bone.name.endswith(("ankle", "foot")) else FORWARD)
-        if parent >= 0:
-            bone.parent, bone.use_connect = bones[parent], bones[parent].tail == bone.head
-    bpy.ops.object.mode_set(mode="OBJECT")
-    for bone in armature.pose.bones:
-        bone.lock_location = (bone.parent is not None,) * 3
-    return armature
-
-
-def matrices_of(bones: bpy.types.bpy_prop_collection, attribute: str) -> np.ndarray:
-    """(B, 4, 4)"""
-    columns = np.empty((len(bones), 4, 4), np.float32)
-    bones.foreach_get(attribute, columns.ravel())
-    return columns.transpose(0, 2, 1)
-
-
-def rest_matrices(armature: bpy.types.Object) -> np.ndarray:
-    """(24, 4, 4) in the armature's space."""
-    return matrices_of(armature.data.bones, "matrix_local")[_order(armature, armature.data.bones)]
-
-
-def joint_rotations(armature: bpy.types.Object, pose: np.ndarray | None = None) -> np.ndarray:
-    """SMPL's rotations (..., 24, 3, 3) for the pose bones' matrices (..., B, 4, 4), by default the present ones."""
-    pose = matrices_of(armature.pose.bones, "matrix") if pose is None else pose
-    axes = pose[..., _order(armature, armature.pose.bones), :3, :3]
-    unscaled = axes / np.linalg.norm(axes, axis=-2, keepdims=True).clip(min=1e-12)
-    turned = unscaled @ rest_matrices(armature)[:, :3, :3].swapaxes(-1, -2)
-    turned[..., 1:, :, :] = turned[..., SMPL.parents[1:], :, :].swapaxes(-1, -2) @ turned[..., 1:, :, :]
+def joint_rotations(
+    armature: bpy.types.Object, pose: np.ndarray | None = None, skeleton: Skeleton = SMPL
+) -> np.ndarray:
+    """The joints' rotations (..., J, 3, 3) for the pose bones' matrices (..., B, 4, 4), by default the present ones."""
+    names = bone_names(armature, skeleton)
+    turned = unscaled(pose_of(armature, names, pose)) @ rest_of(armature, names)[:, :3, :3].swapaxes(-1, -2)
+    turned[..., 1:, :, :] = turned[..., skeleton.parents[1:], :, :].swapaxes(-1, -2) @ turned[..., 1:, :, :]
     return turned
+
+
+def unscaled(matrices: np.ndarray) -> np.ndarray:
+    """The rotations (..., 3, 3) of `matrices` (..., 4, 4)."""
+    axes = matrices[..., :3, :3]
+    return axes / np.linalg.norm(axes, axis=-2, keepdims=True).clip(min=1e-12)
 
 
 def keyed_rotations(armature: bpy.types.Object, frame: float) -> np.ndarray:
     """What `joint_rotations` will give on `frame`, provided that the action's quaternions alone make the pose."""
-    axes = rest_matrices(armature)[:, :3, :3]
-    paths = {f'pose.bones["{name}"].rotation_quaternion': joint for joint, name in enumerate(SMPL.names)}
-    quaternions = [list(armature.pose.bones[name].rotation_quaternion) for name in SMPL.names]
-    channels = channels_of(armature)
+    names = bone_names(armature)
+    axes, bones = rest_of(armature, names)[:, :3, :3], [armature.pose.bones[name] for name in names]
+    paths = {bone.path_from_id("rotation_quaternion"): joint for joint, bone in enumerate(bones)}
+    quaternions, channels = [list(bone.rotation_quaternion) for bone in bones], channels_of(armature)
     for curve in channels.fcurves if channels else ():
         if (joint := paths.get(curve.data_path)) is not None:
             quaternions[joint][curve.array_index] = curve.evaluate(frame)
@@ -80,19 +46,23 @@ def keyed_rotations(armature: bpy.types.Object, frame: float) -> np.ndarray:
     return axes @ local @ axes.swapaxes(-1, -2)
 
 
-def key_clip(armature: bpy.types.Object, clip: Clip, name: str) -> None:
-    """Make `clip` the armature's action, from the scene's first frame on."""
-    rest, previous = rest_matrices(armature), armature.animation_data and armature.animation_data.action
-    if previous:
+def key_clip(armature: bpy.types.Object, clip: Clip, name: str) -> np.ndarray:
+    """Make `clip` the armature's action, from the scene's first frame on. Gives the frames (T,) that it takes."""
+    pelvis, bones = bone_names(armature)[0], joint_bones(armature)
+    if previous := armature.animation_data and armature.animation_data.action:
         previous.use_fake_user, armature.animation_data.action = True, None
     frames = make_room(bpy.context.scene, len(clip.pelvis), clip.fps)
-    channels = new_action(armature, name)
-    locations = (clip.pelvis - rest[0, :3, 3]) @ rest[0, :3, :3]
-    add_curves(channels, 'pose.bones["pelvis"].location', frames, locations, "pelvis")
-    for joint, bone in enumerate(armature.pose.bones[name] for name in SMPL.names):
-        bone.rotation_mode = "QUATERNION"
-        turns = quaternions(clip.rotations[:, joint] @ rest[joint, :3, :3])
-        add_curves(channels, bone.path_from_id("rotation_quaternion"), frames, turns, bone.name)
+    channels, (rest,) = new_action(armature, name), rest_of(armature, [pelvis])
+    locations = (clip.pelvis - rest[:3, 3]) @ rest[:3, :3]
+    add_curves(channels, armature.pose.bones[pelvis].path_from_id("location"), frames, locations, pelvis)
+    for joint, rotations in zip(CHARACTER.names, clip.rotations.swapaxes(0, 1), strict=False):
+        if joint in bones:
+            bone = armature.pose.bones[bones[joint]]
+            bone.rotation_mode = "QUATERNION"
+            turns = quaternions(rotations @ np.array(bone.bone.matrix_local)[:3, :3])
+            count = len(frames) if joint in SMPL.names or np.ptp(turns, axis=0).any() else 1  # A relaxed hand.
+            add_curves(channels, bone.path_from_id("rotation_quaternion"), frames[:count], turns[:count], bone.name)
+    return frames
 
 
 def quaternions(axis_angles: np.ndarray) -> np.ndarray:
@@ -109,9 +79,11 @@ class Samples:
     """(T, B, 4, 4): the pose bones' matrices in the armature's space."""
     world: np.ndarray
     """(T, 4, 4)"""
+    values: np.ndarray
+    """(T, K) of all shape keys, if they were asked for."""
 
 
-def sample(armature: bpy.types.Object, frames: range) -> Samples:
+def sample(armature: bpy.types.Object, frames: range, keys: bpy.types.Key | None = None) -> Samples:
     """Evaluate constraints, drivers and NLA in a scene that holds only the armature, so that no mesh is deformed."""
     if len(frames) > LONGEST:
         raise NsfError(
@@ -119,21 +91,26 @@ def sample(armature: bpy.types.Object, frames: range) -> Samples:
         )
     scene, hidden = bpy.data.scenes.new("NSF sampling"), armature.hide_viewport
     scene.render.fps, scene.render.fps_base = bpy.context.scene.render.fps, bpy.context.scene.render.fps_base
-    poses, worlds = [], []
+    poses, worlds, values = [], [], []
     try:
         scene.collection.objects.link(armature)
+        if keys:  # A driver that reads them brings them into the scene without their mesh.
+            target = scene.driver_add("audio_volume").driver.variables.new().targets[0]
+            target.id_type, target.id, target.data_path = "KEY", keys, "eval_time"
         if hidden:
             armature.hide_viewport = False
         for frame in frames:
             scene.frame_set(frame)
-            evaluated = armature.evaluated_get(scene.view_layers[0].depsgraph)
+            depsgraph = scene.view_layers[0].depsgraph
+            evaluated = armature.evaluated_get(depsgraph)
+            values.append(read(keys.evaluated_get(depsgraph).key_blocks, "value", 1)[:, 0] if keys else ())
             poses.append(matrices_of(evaluated.pose.bones, "matrix"))
             worlds.append(evaluated.matrix_world.copy())
     finally:
         if hidden:
             armature.hide_viewport = True
         bpy.data.scenes.remove(scene)
-    return Samples(np.array(poses), np.array(worlds, np.float32))
+    return Samples(np.array(poses), np.array(worlds, np.float32), np.array(values, np.float32))
 
 
 def animated_frames(owner: bpy.types.Object) -> range:
@@ -150,16 +127,7 @@ def animated_frames(owner: bpy.types.Object) -> range:
 
 def pelvis_in_world(armature: bpy.types.Object, samples: Samples) -> np.ndarray:
     """(T, 4, 4): the pelvis's position, and its rotation away from the rest pose."""
-    pelvis = samples.world @ samples.pose[:, armature.pose.bones.find("pelvis")]
-    axes = pelvis[:, :3, :3] / np.linalg.norm(pelvis[:, :3, :3], axis=1, keepdims=True)
-    pelvis[:, :3, :3] = axes @ rest_matrices(armature)[0, :3, :3].T
+    name = bone_names(armature)[:1]
+    pelvis = samples.world @ pose_of(armature, name, samples.pose)[:, 0]
+    pelvis[:, :3, :3] = unscaled(pelvis) @ rest_of(armature, name)[0, :3, :3].T
     return pelvis
-
-
-def _order(armature: bpy.types.Object, bones: bpy.types.bpy_prop_collection) -> list[int]:
-    """Where SMPL's joints are among `bones`, to which the user may have added controls."""
-    order = [bones.find(name) for name in SMPL.names]
-    if -1 in order:
-        missing = ", ".join(SMPL.names[joint] for joint in range(len(SMPL)) if order[joint] < 0)
-        raise NsfError(f"has no bone named {missing}.", "Give the bones their names back.", file=armature.name)
-    return order

@@ -6,7 +6,7 @@ import bpy
 import numpy as np
 from mathutils import Vector
 
-from nsf.protocol import Surface
+from nsf.protocol.common import Surface
 
 from .avatar import SceneAvatar
 from .curves import add_curves, frame_rate, new_action

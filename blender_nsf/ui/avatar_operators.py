@@ -7,7 +7,7 @@ import bpy
 from bpy.props import EnumProperty, StringProperty
 
 from nsf.core.errors import NsfError
-from nsf.protocol import Fit, Inspect, Recording
+from nsf.protocol.captures import Fit, Inspect, Recording
 
 from .. import avatars, editing
 from ..client import Steps, run
@@ -60,7 +60,8 @@ class NSF_OT_fit(Long):
         first, last = (settings.first, settings.last) if settings.use_range else (0, None)
         body = str(full_path(chosen.smpl_file)) if chosen.smpl_file else None
         mesh = None if settings.mesh == "fitted" else settings.mesh
-        request = Fit(_recording(), settings.preset, chosen.device, mesh, first, last, body)
+        face = str(full_path(settings.face)) if settings.face else None
+        request = Fit(_recording(), settings.preset, chosen.device, mesh, first, last, body, face=face)
         if not chosen.device_in_use:
             yield from note_device()
         avatar = yield from avatars.fit(session, request)

@@ -26,7 +26,8 @@ def files_in_use() -> list[Path]:
     """The .blend, and every file that it or the panel reads apart from the recording."""
     settings, kinds = bpy.context.scene.nsf, (bpy.data.images, bpy.data.movieclips, bpy.data.cache_files)
     linked = [each for kind in kinds for each in kind if each.filepath and not getattr(each, "packed_file", None)]
-    typed = bpy.data.filepath, settings.intrinsics, settings.video, settings.mask, preferences().smpl_file
+    typed = [getattr(settings, name) for name in ("intrinsics", "face", "video", "mask")]
+    typed += bpy.data.filepath, preferences().smpl_file
     return [
         *map(full_path, filter(None, typed)),
         *(Path(bpy.path.abspath(each.filepath, library=each.library)) for each in linked),

@@ -7,7 +7,7 @@ import bpy
 from bpy.props import BoolProperty, EnumProperty, FloatProperty, IntProperty
 
 from nsf.core.errors import NsfError
-from nsf.protocol import MotionFacts
+from nsf.protocol.motions import MotionFacts
 
 from .. import exports, motions
 from ..installed import session

@@ -5,7 +5,7 @@ from typing import Any
 import bpy
 import numpy as np
 
-from nsf.protocol import Surface
+from nsf.protocol.common import Surface
 
 CLAY = np.array([0.55, 0.72, 0.9], np.float32)
 LIGHT = np.array([0.35, -0.75, 0.56], np.float32)

@@ -112,6 +112,7 @@ class NSF_PT_fit(Sidebar):
         layout.prop(settings, "recording", text="", placeholder="Recording or folder")
         layout.prop(settings, "preset")
         layout.prop(settings, "mesh")
+        layout.prop(settings, "face", placeholder="Optional")
         _optional(layout, settings, "use_range", "first", "last")
         _main_button(layout, "nsf.fit", "OUTLINER_OB_ARMATURE", bool(settings.recording))
         layout.operator("nsf.import_avatar", icon="FILE_FOLDER")

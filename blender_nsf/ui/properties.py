@@ -53,6 +53,9 @@ class NSF_PG_settings(bpy.types.PropertyGroup):
     )
     preset: EnumProperty(name="Quality", items=QUALITIES)
     mesh: EnumProperty(name="Mesh", items=FITTED_MESHES)
+    face: StringProperty(
+        name="Face photo", description="A sharp close-up of the face, from the front and in even light", **PATH
+    )
     use_range: BoolProperty(name="Frames", description="Fit only some frames, counted from 0")
     first: IntProperty(name="First", min=0)
     last: IntProperty(name="Last", min=0, default=179)

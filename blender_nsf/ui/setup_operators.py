@@ -5,7 +5,7 @@ from typing import ClassVar
 import bpy
 
 from nsf.core.errors import NsfError
-from nsf.protocol import DescribeDevice
+from nsf.protocol.common import DescribeDevice
 
 from ..client import Steps
 from ..installed import environment, preferences, session

@@ -12,7 +12,8 @@ from mathutils import Matrix
 
 from nsf.core.errors import NsfError
 from nsf.core.files import FOLDER, check_outputs
-from nsf.protocol import ReconstructVideo, Simulate
+from nsf.protocol.captures import Simulate
+from nsf.protocol.videos import ReconstructVideo
 
 from ..client import Steps
 from ..installed import preferences, session

@@ -121,3 +121,25 @@ def truth(backend_python, fitted, motion, tmp_path_factory):
     path = tmp_path_factory.mktemp("truth") / "frames.npz"
     subprocess.run([backend_python, "-m", "nsf", "animate", fitted, motion, "-o", path], check=True)
     return np.load(path)["vertices"][..., [0, 2, 1]] * (1, -1, 1)
+
+
+@pytest.fixture(scope="session")
+def acting(backend_python, fitted, tmp_path_factory):
+    """A file of six frames that also twist the limbs and move the fingers, jaw, eyes and face, and its vertices."""
+    script = """
+import sys, numpy, nsf
+from nsf.body.clip import Motion
+from nsf.motion.animation import animate
+from nsf.motion.loading import save_motion
+rig, random = nsf.Avatar.load(sys.argv[1]).rig(), numpy.random.default_rng(0)
+poses = random.uniform(-0.4, 0.4, (6, 57, 3)).astype("f")
+poses[:, 16:22, 0] *= 5
+poses[:, 25:27, 2] = 0
+face = (random.uniform(-1, 1, (6, 52)).clip(0) + 0.01).astype("f")
+motion = Motion(poses[:, :24], random.uniform(0, 1, (6, 3)).astype("f"), 30, poses[:, 27:], poses[:, 24:27], face)
+save_motion(motion, sys.argv[2] + "/acting.npz", rig.joints.numpy())
+numpy.save(sys.argv[2] + "/truth.npy", animate(rig, motion).vertices)
+"""
+    folder = tmp_path_factory.mktemp("acting")
+    subprocess.run([backend_python, "-c", script, fitted, folder], check=True)
+    return folder / "acting.npz", np.load(folder / "truth.npy")[..., [0, 2, 1]] * (1, -1, 1)

@@ -45,7 +45,8 @@ def nearest(points, others):
 
 
 def key_names(body):
-    return body.data.shape_keys.key_blocks.keys()
+    """Without the face's."""
+    return [key.name for key in body.data.shape_keys.key_blocks if key.name not in body.data.get("nsf_face", ())]
 
 
 def pixels(path):

@@ -15,7 +15,7 @@ def baked_vertices(avatar, frames):
 def test_a_fit_leaves_a_textured_skinned_performing_avatar(avatar, fitted):
     image = avatar.body.active_material.node_tree.nodes["NSF Texture"].image
     assert image.packed_file and min(image.size) >= 512
-    assert len(avatar.armature.data.bones) == len(avatar.body.vertex_groups) == 24
+    assert len(avatar.armature.data.bones) == len(avatar.body.vertex_groups) >= 24
     assert avatar.armature.animation_data.action.name == "me performance"
     assert bpy.context.scene.frame_end == 12
     assert avatar.data == fitted.read_bytes()
@@ -93,7 +93,7 @@ def test_avatars_in_one_scene_keep_their_own_poses(moving, truth, fitted, addon)
     assert (moving.state, other.state) == ("live", "baked")
 
 
-def test_baking_keeps_the_picture_and_the_users_keys(moving, truth):
+def test_baking_keeps_the_picture_and_the_users_keys(moving, truth, addon):
     own = moving.body.shape_key_add(name="Smile", from_mix=False)
     own.value = 0
     own.keyframe_insert("value", frame=1)
@@ -101,7 +101,8 @@ def test_baking_keeps_the_picture_and_the_users_keys(moving, truth):
     assert "NSF Live" not in key_names(moving.body)
     bpy.ops.nsf.go_live()
     assert key_names(moving.body) == ["Basis", "Smile", "NSF Live"]
-    assert moving.body.data.shape_keys.animation_data.action.frame_range[:] == (1, 1)
+    (curve,) = addon("scene.curves").channels_of(own.id_data).fcurves
+    assert curve.data_path == own.path_from_id("value")
     assert gap(vertices(moving.body, 6), truth[5]) < 0.1
 
 
@@ -125,10 +126,12 @@ def test_changing_the_mesh_keeps_the_motion_and_the_material(moving, truth):
 @pytest.mark.parametrize("damage", ["bone", "vertex", "key"])
 def test_a_damaged_avatar_is_named_with_its_remedy(moving, session, damage):
     if damage == "bone":
-        moving.armature.data.bones["left_knee"].name = "Knie"
+        bpy.ops.object.mode_set(mode="EDIT")
+        moving.armature.data.edit_bones.remove(moving.armature.data.edit_bones["left_knee"])
+        bpy.ops.object.mode_set(mode="OBJECT")
     elif damage == "vertex":
         moving.body.data.vertices.add(1)
     else:
         moving.body.shape_key_remove(moving.body.data.shape_keys.key_blocks["NSF Live"])
     bpy.context.scene.frame_set(11)
-    assert {"bone": "no bone named left_knee", "vertex": "Change mesh", "key": "is gone"}[damage] in session.problem
+    assert {"bone": "lost the bone of left_knee", "vertex": "Change mesh", "key": "is gone"}[damage] in session.problem

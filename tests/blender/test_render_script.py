@@ -78,7 +78,7 @@ def test_the_performance_becomes_a_video_and_a_baked_file(render, fitted, sessio
     video = bpy.data.movieclips.load(str(tmp_path / "me.mp4"))
     assert (video.size[:], video.frame_duration) == ((64, 96), 3)
     with bpy.data.libraries.load(str(tmp_path / "me.blend")) as (saved, _):
-        assert {"me body keys", "me performance", "Camera path"} <= set(saved.actions)
+        assert {"me performance", "Camera path"} < set(saved.actions)
 
 
 @pytest.mark.parametrize(

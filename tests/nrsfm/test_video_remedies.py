@@ -22,7 +22,7 @@ from nsf.nrsfm.sample import Film, swung
 from nsf.nrsfm.settings import PaperSettings
 from nsf.nrsfm.tracks import Tracks
 from nsf.nrsfm.video import Video
-from nsf.protocol import ReconstructVideo
+from nsf.protocol.videos import ReconstructVideo
 from nsf.server.videos import reconstruct
 
 FILM = Film(swung(dome(40) / 100, 20, 12), width=160, distance=30)

@@ -36,7 +36,11 @@ class Avatar(AvatarData):
     def rig_on(self, kind: str, made: Body) -> Rig:
         """For the `unedited_mesh` of that kind. The field is read there, so sculpting leaves the clothes' motion."""
         rig, edited = Rig.of(made, self.field, *self.texture_on(kind, made)), self.edits.applied_to(made)
-        return replace(rig, vertices=edited.vertices, weights=edited.weights, joints=edited.joints)
+        detail = None if kind == str(self.resolution) else self._fine_mesh
+        return replace(rig, vertices=edited.vertices, weights=edited.weights, joints=edited.joints, detail=detail)
+
+    def _fine_mesh(self) -> Body:
+        return self.edits.applied_to(self.unedited_mesh(str(self.resolution)))
 
     def texture_on(self, kind: str, made: Body) -> tuple[Tensor | None, Tensor | None]:
         """UVs and texture for the `unedited_mesh` of that kind: the painted ones if there are any, else the fit's."""

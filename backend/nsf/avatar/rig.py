@@ -17,6 +17,7 @@ from nsf.body.skinning import pose_bones
 from nsf.body.twist import twist_poses
 from nsf.field.surface import SurfaceField
 from nsf.geometry.rotations import to_matrix
+from nsf.texture.normal_map import bake_normal_map
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Rig:
     """(F,) uint8: each face's `Material`."""
     outer: Tensor | None = None
     """(F,) bool: false for the faces inside the head."""
+    detail: Callable[[], Body] | None = None
+    """Makes a finer mesh of the same surface, for `normal_map`."""
 
     @staticmethod
     def of(surface: Body, field: SurfaceField, uv: Tensor | None = None, texture: Tensor | None = None) -> "Rig":
@@ -96,6 +99,14 @@ class Rig:
         """(T, J, 3), with the fingers, jaw and eyes if this skeleton has them."""
         poses = motion.acting_poses() if self.skeleton == CHARACTER else motion.poses
         return self.whole_poses(self.vertices.new_tensor(poses))
+
+    @cached_property
+    def normal_map(self) -> Tensor | None:
+        """(H, W, 3) uint8 in tangent space, if the mesh lacks detail that the avatar has. It is baked on first use."""
+        if self.detail is None or self.uv is None:
+            return None
+        fine = self.detail()
+        return bake_normal_map(fine.vertices, fine.faces, self.vertices, self.faces, self.uv)
 
     @cached_property
     def _keys(self) -> KeyTable:

@@ -12,7 +12,8 @@ from typing import IO
 from nsf.core.errors import Cancelled, NsfError, explain
 from nsf.core.notes import collected_notes
 from nsf.core.progress import Progress, Update
-from nsf.protocol import Failure, Message, Note, ProtocolError, Status, receive, send
+from nsf.protocol.common import Failure, Note, Status
+from nsf.protocol.encoding import Message, ProtocolError, receive, send
 
 STATUS_INTERVAL = 0.1  # Seconds. No panel is redrawn more often.
 

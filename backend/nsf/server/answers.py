@@ -6,9 +6,6 @@ from pathlib import Path
 
 import torch
 
-from nsf import protocol
-from nsf.body.clip import Motion
-from nsf.body.kinematics import axis_angles
 from nsf.capture.reading import open_capture
 from nsf.capture.recording import Capture
 from nsf.core.devices import choose_device, describe_device
@@ -18,8 +15,24 @@ from nsf.core.progress import Progress
 from nsf.export.surface import png
 from nsf.motion.loading import load_motion, save_motion
 from nsf.motion.retarget import SkeletonAnimation, retarget
-from nsf.protocol import Array, AvatarFile, Character, Clip, Deformation, Message, Text
-from nsf.server.conversions import to_clip, y_up, y_up_rotations
+from nsf.protocol.avatars import (
+    BasisKeys,
+    Character,
+    Correspondence,
+    Edited,
+    KeyWeights,
+    MakeRig,
+    MatchMeshes,
+    Offsets,
+    OpenRig,
+    RecordEdits,
+)
+from nsf.protocol.captures import AvatarFile, Fit, Inspect, Recording, Simulate
+from nsf.protocol.common import Array, DescribeDevice, Failure, Text
+from nsf.protocol.encoding import Message
+from nsf.protocol.motions import Clip, LoadMotion, Retarget, SaveMotion
+from nsf.protocol.videos import Deformation, ReconstructVideo
+from nsf.server.conversions import can_act, to_clip, to_motion, y_up
 from nsf.server.edits import match, record
 from nsf.server.rigs import LiveRig, file_of, make_character, reopen
 
@@ -29,7 +42,7 @@ _rigs: dict[str, LiveRig] = {}
 
 def answer(request: Message, progress: Progress) -> Message:
     # A pose gets one thread. Others would go on spinning after it, on cores that Blender needs just then.
-    threads = 1 if isinstance(request, protocol.Offsets) else _ALL_THREADS
+    threads = 1 if isinstance(request, Offsets) else _ALL_THREADS
     if threads != torch.get_num_threads():
         torch.set_num_threads(threads)
     return _answer(request, progress)
@@ -41,21 +54,21 @@ def _answer(request: Message, progress: Progress) -> Message:
 
 
 @_answer.register
-def _describe_device(request: protocol.DescribeDevice, progress: Progress) -> Text:
+def _describe_device(request: DescribeDevice, progress: Progress) -> Text:
     return Text([describe_device(choose_device(request.device))])
 
 
 @_answer.register
-def _inspect(request: protocol.Inspect, progress: Progress) -> Text:
+def _inspect(request: Inspect, progress: Progress) -> Text:
     from nsf.capture.inspection import inspect_capture
 
     found = inspect_capture(_open(request.recording), progress)
     lines = [" ".join(line.split()) for line in found.lines()]
-    return Text(lines, png(found.sheet), protocol.Failure.of(found.problem) if found.problem else None)
+    return Text(lines, png(found.sheet), Failure.of(found.problem) if found.problem else None)
 
 
 @_answer.register
-def _fit(request: protocol.Fit, progress: Progress) -> AvatarFile:
+def _fit(request: Fit, progress: Progress) -> AvatarFile:
     from nsf.fit import fit_avatar
 
     capture = _open(request.recording)
@@ -82,76 +95,75 @@ def _fit(request: protocol.Fit, progress: Progress) -> AvatarFile:
 
 
 @_answer.register
-def _make_rig(request: protocol.MakeRig, progress: Progress) -> Character:
+def _make_rig(request: MakeRig, progress: Progress) -> Character:
     progress.part(0, 1, "Making the mesh")(0.5)
-    rig, character = make_character(request.data, request.mesh, request.source)
-    _rigs[character.rig] = LiveRig(rig)
+    live, character = make_character(request.data, request.mesh, request.source)
+    _rigs[character.rig] = live
     return character
 
 
 @_answer.register
-def _open_rig(request: protocol.OpenRig, progress: Progress) -> Text:
+def _open_rig(request: OpenRig, progress: Progress) -> Text:
     _rigs[request.rig] = LiveRig(reopen(request))
     return Text([])
 
 
 @_answer.register
-def _record_edits(request: protocol.RecordEdits, progress: Progress) -> protocol.Edited:
+def _record_edits(request: RecordEdits, progress: Progress) -> Edited:
     progress.part(0, 1, "Reading the edits")(0.5)
     return record(request)
 
 
 @_answer.register
-def _match_meshes(request: protocol.MatchMeshes, progress: Progress) -> protocol.Correspondence:
+def _match_meshes(request: MatchMeshes, progress: Progress) -> Correspondence:
     return match(request, progress.part(0, 1, "Carrying the edits over"))
 
 
 @_answer.register
-def _offsets(request: protocol.Offsets, progress: Progress) -> Array:
+def _offsets(request: Offsets, progress: Progress) -> Array:
     return Array(_rigs[request.rig].offsets(request.rotations))
 
 
 @_answer.register
-def _basis_keys(request: protocol.BasisKeys, progress: Progress) -> Array:
+def _basis_keys(request: BasisKeys, progress: Progress) -> Array:
     return Array(_rigs[request.rig].keys)
 
 
 @_answer.register
-def _key_weights(request: protocol.KeyWeights, progress: Progress) -> Array:
+def _key_weights(request: KeyWeights, progress: Progress) -> Array:
     return Array(_rigs[request.rig].key_weights(request.rotations).numpy())
 
 
 @_answer.register
-def _load_motion(request: protocol.LoadMotion, progress: Progress) -> Clip:
+def _load_motion(request: LoadMotion, progress: Progress) -> Clip:
     joints, bone_map = y_up(request.joints), request.bone_map_file or request.bone_map
-    return to_clip(load_motion(request.path, joints, request.fps, bone_map, **vars(request.stated)))
+    return to_clip(load_motion(request.path, joints, request.fps, bone_map, **vars(request.stated)), can_act(joints))
 
 
 @_answer.register
-def _retarget(request: protocol.Retarget, progress: Progress) -> Clip:
+def _retarget(request: Retarget, progress: Progress) -> Clip:
     animation = SkeletonAnimation(
         request.names, request.parents.tolist(), request.rest, request.posed, request.fps, "z"
     )
     with about(Path(request.source)):
-        return to_clip(retarget(animation, y_up(request.joints), bone_map=request.bone_map))
+        return to_clip(retarget(animation, y_up(request.joints), bone_map=request.bone_map), can_act(request.joints))
 
 
 @_answer.register
-def _save_motion(request: protocol.SaveMotion, progress: Progress) -> Text:
-    motion = Motion(axis_angles(y_up_rotations(request.rotations)), y_up(request.pelvis), request.fps)
-    save_motion(motion, request.path, y_up(request.joints))
+def _save_motion(request: SaveMotion, progress: Progress) -> Text:
+    save_motion(to_motion(request.acting), request.path, y_up(request.acting.joints))
     return Text([])
 
 
 @_answer.register
-def _reconstruct_video(request: protocol.ReconstructVideo, progress: Progress) -> Deformation:
+def _reconstruct_video(request: ReconstructVideo, progress: Progress) -> Deformation:
     from nsf.server.videos import reconstruct
 
     return reconstruct(request, progress)
 
 
 @_answer.register
-def _simulate(request: protocol.Simulate, progress: Progress) -> Text:
+def _simulate(request: Simulate, progress: Progress) -> Text:
     from nsf.simulate.filming import Studio, simulate_capture
     from nsf.simulate.scans import Scan
 
@@ -166,5 +178,5 @@ def _simulate(request: protocol.Simulate, progress: Progress) -> Text:
     return Text([])
 
 
-def _open(recording: protocol.Recording) -> Capture:
+def _open(recording: Recording) -> Capture:
     return open_capture(**vars(recording))

@@ -1,10 +1,15 @@
 """Between the library's frame (y up, facing +z) and the pipe's (z up, facing -y)."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from nsf.body.clip import Motion
+from nsf.body.kinematics import axis_angles
+from nsf.body.skeleton import CHARACTER, FACE_JOINTS, FINGERS, SMPL
 from nsf.export.surface import png
-from nsf.protocol import Clip, Surface
+from nsf.protocol.common import Surface
+from nsf.protocol.motions import Acting, Clip
 
 Z_UP = np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]], np.float32)
 
@@ -33,5 +38,22 @@ def to_surface(
     )
 
 
-def to_clip(motion: Motion) -> Clip:
-    return Clip(z_up(motion.poses), z_up(motion.translations), float(motion.fps))
+def to_clip(motion: Motion, acts: bool) -> Clip:
+    """For an avatar that `acts`, with the fingers and the face."""
+    expressions = None if motion.expressions is None or not acts else motion.expressions.astype(np.float32)
+    poses = motion.acting_poses() if acts else motion.poses
+    return Clip(z_up(poses), z_up(motion.translations), float(motion.fps), expressions)
+
+
+def to_motion(acting: Acting) -> Motion:
+    poses = axis_angles(y_up_rotations(acting.rotations))
+    motion = Motion(poses[:, : len(SMPL)], y_up(acting.pelvis), acting.fps, expressions=acting.expressions)
+    if not can_act(acting.joints):
+        return motion
+    face, fingers = (poses[:, [CHARACTER[name] for name in names]] for names in (FACE_JOINTS, FINGERS))
+    return replace(motion, face=face, fingers=fingers)
+
+
+def can_act(joints: np.ndarray) -> bool:
+    """Whether the rest `joints` (J, 3) of a request are `CHARACTER`'s."""
+    return len(joints) == len(CHARACTER)

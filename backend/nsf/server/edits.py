@@ -8,7 +8,8 @@ from nsf.avatar.editing import EditedMesh, record_edits
 from nsf.core.errors import NsfError, about
 from nsf.core.progress import Progress
 from nsf.geometry.nearest import closest_triangles
-from nsf.protocol import Correspondence, Edited, MatchMeshes, RecordEdits, Surface
+from nsf.protocol.avatars import Correspondence, Edited, MatchMeshes, RecordEdits
+from nsf.protocol.common import Surface
 from nsf.server.conversions import y_up
 from nsf.server.rigs import as_made, file_of
 from nsf.texture.transfer import transfer_texture
@@ -20,7 +21,7 @@ def record(request: RecordEdits) -> Edited:
     avatar, kind, made = as_made(request.rig)
     names, source = made.skeleton.names, request.rig.source
     if missing := [name for name in names if name not in request.bones]:
-        raise NsfError(f"has no bone named {', '.join(missing)}.", "Give the bones their names back.", file=source)
+        raise NsfError(f"has lost the bone of {', '.join(missing)}.", "Undo its deletion.", file=source)
     own = [request.bones.index(name) for name in names]
     weights, joints = torch.from_numpy(request.weights[:, own]), torch.from_numpy(y_up(request.joints[own]))
     mesh = EditedMesh(*_mesh(request.surface), weights, joints, _tensor(request.surface.uv), _tensor(request.texture))

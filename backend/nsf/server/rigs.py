@@ -1,9 +1,12 @@
 """An avatar on one mesh, as Blender asks about it."""
 
 import hashlib
+import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +18,10 @@ from nsf.avatar.avatar import Avatar
 from nsf.avatar.rig import Rig
 from nsf.body.model import Body
 from nsf.body.playback import KeyTable
+from nsf.body.skeleton import CHARACTER, Skeleton
 from nsf.core.errors import NsfError
-from nsf.protocol import Bones, Character, OpenRig
+from nsf.export.surface import png
+from nsf.protocol.avatars import Bones, Character, FaceKeys, OpenRig
 from nsf.server.conversions import to_clip, to_surface, y_up_rotations, z_up
 
 
@@ -36,29 +41,30 @@ class LiveRig:
         return self._table.mix(self.key_weights(rotations[None]))[0].numpy()
 
 
-def make_character(data: bytes, mesh: str, source: str) -> tuple[Rig, Character]:
-    """Marching cubes can differ by a vertex between processors, so a mesh that it makes here goes along as a layout."""
+@lru_cache(maxsize=1)  # A crowd is one file, imported many times.
+def make_character(data: bytes, mesh: str, source: str) -> tuple[LiveRig, Character]:
+    """Meshing can differ by a vertex between processors, so a mesh that the file lacks goes along as a layout."""
     avatar = _avatar(data, source)
     kind = mesh or avatar.mesh
     made = avatar.unedited_mesh(kind)
-    rig, layout = avatar.rig_on(kind, made), None
-    if kind.isdigit() and kind != str(avatar.resolution) and kind not in avatar.edits.layers:
-        weights, bones = made.weights.topk(4)
-        parts = {"vertices": made.vertices, "faces": made.faces.int(), "bones": bones.byte(), "weights": weights}
-        layout = save({name: part.contiguous() for name, part in parts.items()})
+    is_stored = made is avatar.surface or kind in avatar.edits.layers
+    rig, layout = avatar.rig_on(kind, made), None if is_stored else _layout(made)
     weights, bones = (part.contiguous() for part in rig.weights.topk(4))
-    uv, texture = (None if part is None else part.numpy() for part in (rig.uv, rig.texture))
+    uv, texture, normals, materials = (
+        None if part is None else part.numpy() for part in (rig.uv, rig.texture, rig.normal_map, rig.materials)
+    )
     surface = to_surface(rig.vertices.numpy(), rig.faces.numpy(), uv, texture)
-    return rig, Character(
+    return LiveRig(rig), Character(
         hashlib.sha256(data + kind.encode() + (layout or b"")).hexdigest()[:32],
         layout,
-        surface,
+        replace(surface, normal_map=None if normals is None else png(normals), materials=materials),
         Bones(list(rig.skeleton.names), list(rig.skeleton.parents)),
         z_up(rig.joints.numpy()),
         bones.numpy(),
         weights.numpy(),
-        to_clip(avatar.performance),
+        to_clip(avatar.performance, rig.skeleton == CHARACTER),
         avatar.report.lines(),
+        FaceKeys(face.moved.int().numpy(), z_up(face.offsets.numpy())) if (face := rig.expressions) else None,
     )
 
 
@@ -71,13 +77,26 @@ def reopen(request: OpenRig) -> Rig:
 def as_made(request: OpenRig) -> tuple[Avatar, str, Body]:
     """The avatar, the kind of mesh, and the unedited mesh that `make_character` began with."""
     avatar = _avatar(request.data, request.source)
-    kind, skeleton = request.mesh or avatar.mesh, avatar.surface.skeleton
-    if request.layout is None:
-        return avatar, kind, avatar.unedited_mesh(kind)
-    parts = load(request.layout)
+    kind = request.mesh or avatar.mesh
+    return avatar, kind, avatar.unedited_mesh(kind) if request.layout is None else _mesh_in(request.layout, avatar)
+
+
+def _layout(mesh: Body) -> bytes:
+    weights, bones = mesh.weights.topk(4)
+    skeleton = torch.tensor(list(json.dumps(mesh.skeleton.to_json()).encode()), dtype=torch.uint8)
+    parts = {"vertices": mesh.vertices, "faces": mesh.faces.int(), "bones": bones.byte(), "weights": weights}
+    parts |= {"joints": mesh.joints, "skeleton": skeleton}
+    return save({name: part.contiguous() for name, part in parts.items()})
+
+
+def _mesh_in(layout: bytes, avatar: Avatar) -> Body:
+    """A layout from version 0.2 has no joints and no skeleton of its own."""
+    parts, skeleton = load(layout), avatar.surface.skeleton
+    if "skeleton" in parts:
+        skeleton = Skeleton.from_json(json.loads(parts["skeleton"].numpy().tobytes()))
     weights = torch.zeros(len(parts["bones"]), len(skeleton)).scatter_(1, parts["bones"].long(), parts["weights"])
-    made = Body.of_one_shape(parts["vertices"], parts["faces"].long(), weights, avatar.surface.joints, skeleton)
-    return avatar, kind, made
+    joints = parts.get("joints", avatar.surface.joints)
+    return Body.of_one_shape(parts["vertices"], parts["faces"].long(), weights, joints, skeleton)
 
 
 def file_of(avatar: Avatar) -> bytes:

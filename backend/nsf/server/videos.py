@@ -13,7 +13,7 @@ from nsf.nrsfm.plot import plot_codes
 from nsf.nrsfm.reading import read_tracks
 from nsf.nrsfm.tracks import Tracks
 from nsf.nrsfm.video import Video
-from nsf.protocol import Deformation, ReconstructVideo
+from nsf.protocol.videos import Deformation, ReconstructVideo
 from nsf.server.conversions import to_surface, z_up
 
 
