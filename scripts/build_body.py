@@ -93,26 +93,39 @@ class Figure:
         return np.concatenate([self.vertices, [self.head(bone) for bone in SMPL_BONES]])
 
 
-def sample_people(rng: np.random.Generator) -> tuple[list[Figure], np.ndarray]:
-    """People in T-pose, the last fifth of them children, and their faces."""
-    model = anny.Anny(rig="mixamo", local_changes="default", phenotypes="all", skinning_method="lbs")
+def sample_traits(model: anny.Anny, rng: np.random.Generator, adult: bool) -> dict[str, float]:
+    traits = {label: rng.beta(2, 2) for label in model.phenotype_labels}
+    traits |= {"gender": rng.beta(0.4, 0.4), "weight": rng.random(), "height": rng.uniform(0.2, 0.6)}
+    return traits | {"age": rng.uniform(0.6, 1) if adult else rng.uniform(0.25, 0.6)}
+
+
+def on_both_sides(model: anny.Anny, amounts: dict[str, float]) -> dict[str, float]:
+    """Anny's local changes for `amounts`, whose names have no side."""
+    names = {label: label.removeprefix("l-").removeprefix("r-") for label in model.local_change_labels}
+    return {label: float(amounts[name]) for label, name in names.items() if name in amounts}
+
+
+def sample_people(model: anny.Anny, rng: np.random.Generator) -> list[Figure]:
+    """People in T-pose, the last fifth of them children."""
     empty = torch.zeros(len(model.template_vertices), model.bone_count, dtype=model.dtype)
     weights = empty.scatter_add(1, model.vertex_bone_indices, model.vertex_bone_weights).numpy()
     names = [label.removeprefix("mixamorig:") for label in model.bone_labels]
     people = []
     for index in range(PEOPLE):
-        traits = {label: rng.beta(2, 2) for label in model.phenotype_labels}
-        traits |= {"gender": rng.beta(0.4, 0.4), "weight": rng.random(), "height": rng.uniform(0.2, 0.6)}
-        traits["age"] = rng.uniform(0.6, 1) if index < PEOPLE * 0.8 else rng.uniform(0.25, 0.6)
+        traits = sample_traits(model, rng, adult=index < PEOPLE * 0.8)
         amounts = {f"{name}-incr": np.clip(rng.normal(0, 0.35), -1, 1) for name in PROPORTIONS}
         amounts["stomach-pregnant-incr"] = rng.beta(0.3, 2)
-        both_sides = {label: label.removeprefix("l-").removeprefix("r-") for label in model.local_change_labels}
-        changes = {label: float(amounts[name]) for label, name in both_sides.items() if name in amounts}
-        rest = model(phenotype_kwargs=traits, local_changes_kwargs=changes)
+        rest = model(phenotype_kwargs=traits, local_changes_kwargs=on_both_sides(model, amounts))
         vertices, heads = (rest[key][0].numpy() @ Y_UP.T for key in ("rest_vertices", "rest_bone_heads"))
         people.append(Figure(vertices, heads, weights, names, list(model.bone_parents)))
         people[-1].stand_in_t_pose()
-    return people, model.faces.numpy()
+    return people
+
+
+def mean_adult(people: list[Figure]) -> Figure:
+    adults, first = people[: PEOPLE * 4 // 5], people[0]
+    vertices, heads = np.mean([p.vertices for p in adults], 0), np.mean([p.heads for p in adults], 0)
+    return Figure(vertices, heads, first.weights, first.names, first.parents)
 
 
 def hand_shapes(mean: Figure) -> np.ndarray:
@@ -185,10 +198,10 @@ def carry_over(points: np.ndarray, vertices: np.ndarray, faces: np.ndarray) -> s
 
 
 def main() -> None:
-    people, faces = sample_people(np.random.default_rng(0))
-    adults, first = people[: PEOPLE * 4 // 5], people[0]
-    vertices, heads = np.mean([p.vertices for p in adults], 0), np.mean([p.heads for p in adults], 0)
-    mean = Figure(vertices, heads, first.weights, first.names, first.parents)
+    model = anny.Anny(rig="mixamo", local_changes="default", phenotypes="all", skinning_method="lbs")
+    people, faces = sample_people(model, np.random.default_rng(0)), model.faces.numpy()
+    mean = mean_adult(people)
+    vertices = mean.vertices
     deviations = np.stack([person.flat() - mean.flat() for person in people])
     _, spreads, directions = np.linalg.svd(deviations.reshape(PEOPLE, -1) / np.sqrt(PEOPLE), full_matrices=False)
     components = (spreads[:, None] * directions)[:COMPONENTS].reshape(COMPONENTS, -1, 3)

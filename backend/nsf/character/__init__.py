@@ -1,1 +1,1 @@
-"""What lets an avatar act: the face, the hands and the twist joints."""
+"""What lets an avatar act: the template's face and hands, fitted to the person and grafted onto any mesh."""

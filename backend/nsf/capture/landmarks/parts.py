@@ -28,6 +28,17 @@ def estimate_face(networks: Networks, image: np.ndarray, body: np.ndarray, pixel
     """468 landmarks, given the `body`'s (33, 2) in an `image` whose pixels are `pixel` metres across at the head."""
     eyes, mouth, shoulders = (_middle(body, part) for part in ("eye", "mouth", "shoulder"))
     crop = Crop.along((eyes + mouth) / 2, 4 * (eyes - mouth) + (eyes - shoulders) / 2, FACE_SIDE / pixel)
+    return _face_in(networks, image, crop, pixel)
+
+
+def estimate_face_near(
+    networks: Networks, image: np.ndarray, expected: np.ndarray, up: np.ndarray, pixel: float
+) -> PartEstimate:
+    """Like `estimate_face`, for a face that is expected to span the points (N, 2), with its crown towards `up` (2,)."""
+    return _face_in(networks, image, _around(expected, up, 1.5), pixel)
+
+
+def _face_in(networks: Networks, image: np.ndarray, crop: Crop, pixel: float) -> PartEstimate:
     for _ in range(3):
         raw, presence = networks.run("face_landmark", crop.cut(image, FACE_SIZE))
         raw = raw.reshape(-1, 3)
