@@ -1,0 +1,187 @@
+"""The template's face, fitted to the person's landmarks and to the fusion shape by Gauss-Newton steps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.linalg import block_diag
+from scipy.spatial import cKDTree
+from scipy.spatial.distance import cdist
+from scipy.spatial.transform import Rotation
+
+from nsf.body.face import ARKIT, Material
+from nsf.body.model import Body
+from nsf.body.skeleton import CHARACTER, FACE_JOINTS, SMPL
+from nsf.character.character import Character
+from nsf.character.landmarks import LEFT_EYE, RIGHT_EYE
+from nsf.character.looks import (
+    SEEN_KEYS,
+    Look,
+    bounded_step,
+    landmark_rows,
+    look_prior,
+    normal_equations,
+    room_of,
+    solved,
+)
+from nsf.character.settings import FaceSettings
+from nsf.character.template import template
+from nsf.geometry.mesh import vertex_areas, vertex_normals
+
+STEPS = 10
+HEAD_REACH = 0.25  # Metres from its joint.
+GROWTH = 0.35  # A head's size goes with this power of the stature, from a child to a tall adult.
+
+
+class FusedHead:
+    """The fusion shape around the head, for closest points."""
+
+    def __init__(self, surface: Body) -> None:
+        near = (surface.vertices - surface.joints[SMPL["head"]]).norm(dim=1) < HEAD_REACH
+        self._points, self._weights = surface.vertices[near].numpy(), surface.weights[near]
+        self._normals = vertex_normals(surface.vertices, surface.faces)[near].numpy()
+        self._tree = cKDTree(self._points)
+
+    def heights(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How far (N,) `points` (N, 3) lie outside it, and its normals (N, 3) there."""
+        near = self._tree.query(points)[1]
+        return ((points - self._points[near]) * self._normals[near]).sum(1), self._normals[near]
+
+    def weights(self, points: np.ndarray) -> torch.Tensor:
+        """(N, 24)"""
+        return self._weights[self._tree.query(points)[1]]
+
+
+@dataclass(frozen=True)
+class FaceModel:
+    """A character's face at its landmarks, as `landmark_rows` takes it."""
+
+    points: np.ndarray
+    normals: np.ndarray
+    keys: np.ndarray
+    eyes: np.ndarray
+    """(2, 3): the centres of the left and the right eyeball."""
+    look_aside: float
+    """Metres by which an iris moves in `eyeLookInLeft`."""
+
+    @staticmethod
+    def of(character: Character) -> "FaceModel":
+        mesh, keys = character.mesh, character.expressions
+        points, offsets = (character.at_landmarks(each).numpy() for each in (mesh.vertices, keys.permute(1, 2, 0)))
+        eyes = mesh.joints[[CHARACTER[name] for name in FACE_JOINTS[1:]]].numpy()
+        # Those of the head as a whole, which say which side of it is turned away.
+        outwards = points - points.mean(0) + (0, 0, 0.09)
+        aside = float(keys[ARKIT.index("eyeLookInLeft"), :, 0].abs().max())
+        normals = outwards / np.linalg.norm(outwards, axis=1, keepdims=True)
+        return FaceModel(points, normals, offsets[..., SEEN_KEYS], eyes, aside)
+
+    def solved(self, look: Look, settings: FaceSettings) -> Look:
+        return solved(look, self.points, self.normals, self.keys, settings)
+
+    def expression(self, look: Look) -> np.ndarray:
+        """(52,): a solved look's, with the eyes turned to the side as its irises are."""
+        expression, placing, aside = look.expression, look.placing(), []
+        for lids, iris, centre in zip((LEFT_EYE, RIGHT_EYE), look.irises, self.eyes, strict=True):
+            corners = list(lids[:: len(lids) // 2])
+            line = np.diff(look.rays[corners], axis=0)[0]
+            part = (iris - look.rays[corners[0]]) @ line / (line @ line)
+            point = self.points[corners[0]] + part * np.diff(self.points[corners], axis=0)[0]
+            # The iris stands out before the corners, which shows when the head is turned.
+            sight = (placing[:, 3] + placing[:, :3] @ centre) @ placing[:, :3]
+            aside.append(point[0] - centre[0] + (self.points[list(lids), 2].max() - point[2]) * sight[0] / sight[2])
+        left = float(np.mean(aside)) / self.look_aside
+        for names, amount in ((("OutLeft", "InRight"), left), (("InLeft", "OutRight"), -left)):
+            expression[[ARKIT.index(f"eyeLook{name}") for name in names]] = np.clip(amount, 0, 1)
+        return expression
+
+
+def placed_face(surface: Body) -> Character:
+    """The template with its head on the `surface`'s, at the size that the stature suggests."""
+    plain = template().character
+    joint, own = surface.joints[SMPL["head"]].numpy(), plain.mesh.joints[SMPL["head"]].numpy()
+    size = (joint[1] / own[1]) ** GROWTH
+    return _with_head(plain, (plain.mesh.vertices[plain.head].numpy() - own) * size + joint, size * np.eye(3))
+
+
+def fit_face(
+    start: Character, fused: FusedHead, looks: Sequence[Look], blur: float, settings: FaceSettings
+) -> tuple[Character, np.ndarray]:
+    """The face of `start` with the person's shape and no expression, and their mean expression (52,).
+
+    `blur` is the depth's, in metres.
+    """
+    mesh, model = start.mesh, FaceModel.of(start)
+    areas = vertex_areas(mesh.vertices, mesh.faces[start.materials == Material.SKIN]).norm(dim=1)[start.head].numpy()
+    probes = np.searchsorted(areas.cumsum(), np.linspace(0, areas.sum(), 402)[1:-1])
+    vertices, centre = mesh.vertices[start.head].numpy().astype(float), model.points.mean(0)
+    shapes = template().identities.permute(1, 2, 0)
+    at_landmarks, at_probes, keys = start.at_landmarks(shapes).numpy(), shapes[probes].numpy(), start.expressions[:, probes].numpy()
+    sigmas = np.repeat([*settings.placing_sigma, settings.size_sigma, settings.identity_sigma], [3, 3, 1, shapes.shape[2]])
+    values, shared, sigma = np.zeros(len(sigmas)), slice(len(sigmas)), settings.depth_sigma + blur
+    share = min(len(looks), settings.independent_looks) / max(len(looks), 1)
+
+    def linear() -> np.ndarray:
+        return np.exp(values[6]) * Rotation.from_rotvec(values[:3]).as_matrix()
+
+    def shaped(points: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Their places (N, 3), and the derivatives (N, 3, S) of those by `values`."""
+        arms = (points + basis @ values[7:] - centre) @ linear().T
+        turning, moving = np.cross(np.eye(3), arms[:, None]).swapaxes(1, 2), np.broadcast_to(np.eye(3), (len(arms), 3, 3))
+        return arms + centre + values[3:6], np.concatenate([turning, moving, arms[..., None], linear() @ basis], 2)
+
+    usual = np.zeros(len(ARKIT))
+    for step in range(STEPS):
+        priors = [np.diag(sigmas**-2), *(look_prior(look, settings) / len(looks) for look in looks)]
+        hessian = block_diag(*priors)
+        gradient = hessian @ np.concatenate([values, *(look.values for look in looks)])
+        points, by_shape = shaped(vertices[probes] + np.tensordot(usual, keys, 1), at_probes)
+        heights, normals = fused.heights(points)
+        # Hair and beards lie over the skin, so the face may stay under the surface more easily than over it.
+        scale = np.where(heights < 0, 1, 2) * max(sigma, 0.02 * 0.6**step)
+        rows = (normals[:, None] @ by_shape)[:, 0]
+        weighted = rows.T * settings.depth_worth / len(probes) / sigma**2 / (1 + (heights / scale) ** 2)
+        hessian[shared, shared] += weighted @ rows
+        gradient[shared] += weighted @ heights
+
+        points, by_shape = shaped(model.points, at_landmarks)
+        owns = np.arange(len(values), len(gradient)).reshape(len(looks), len(Look.start()))
+        for look, own in zip(looks, owns, strict=True):
+            found = landmark_rows(look, points, model.normals, linear() @ model.keys, settings)
+            block, slope = normal_equations(np.concatenate([found.by_place @ by_shape, found.by_values], 2), found)
+            both = np.append(np.arange(len(values)), own)
+            hessian[np.ix_(both, both)] += share * block
+            gradient[both] += share * slope
+        change = bounded_step(hessian, gradient, np.concatenate([np.full(len(values), np.inf), *map(room_of, looks)]))
+        values, looks = values + change[shared], [look.stepped(change[own]) for look, own in zip(looks, owns, strict=True)]
+        usual = np.mean([look.expression for look in looks] or [usual], 0)
+
+    fitted = _with_head(start, shaped(vertices, shapes.numpy())[0], linear())
+    return (_warped(fitted, looks, share, settings) if looks else fitted), usual
+
+
+def _warped(character: Character, looks: Sequence[Look], share: float, settings: FaceSettings) -> Character:
+    """With what the landmarks still ask for across the face, by Gaussian process regression."""
+    model, wanted, total = FaceModel.of(character), np.zeros((468, 2)), np.zeros(468)
+    for look in looks:
+        rows = landmark_rows(look, model.points, model.normals, model.keys, settings)
+        across = rows.by_place[..., :2]
+        wanted -= share * rows.weights[:, None] * (rows.errors[:, None] @ across)[:, 0]
+        total += share * rows.weights * np.square(across).sum((1, 2)) / 2
+
+    def kernel(points: np.ndarray) -> np.ndarray:
+        return settings.warp_sigma**2 * np.exp(-cdist(points, model.points, "sqeuclidean") / (2 * settings.warp_width**2))
+
+    vertices = character.mesh.vertices[character.head].numpy().copy()
+    vertices[:, :2] += kernel(vertices) @ np.linalg.solve(total[:, None] * kernel(model.points) + np.eye(468), wanted)
+    return _with_head(character, vertices, np.eye(3))
+
+
+def _with_head(character: Character, vertices: np.ndarray, linear: np.ndarray) -> Character:
+    """With other head `vertices` (H, 3), whose turn and size against the present ones is `linear` (3, 3)."""
+    mesh, turn = character.mesh, torch.from_numpy(linear).float()
+    moved, joints = torch.cat([torch.from_numpy(vertices).float(), mesh.vertices[len(vertices) :]]), mesh.joints.clone()
+    for joint in (CHARACTER[name] for name in FACE_JOINTS):
+        own = mesh.weights[:, joint] > 0.99
+        joints[joint] = moved[own].mean(0) + turn @ (mesh.joints[joint] - mesh.vertices[own].mean(0))
+    return replace(character, mesh=replace(mesh, vertices=moved, joints=joints), expressions=character.expressions @ turn.T)

@@ -1,0 +1,146 @@
+"""The face in one photo, and how far a model of it lies from that."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from nsf.body.face import ARKIT
+from nsf.character.landmarks import INNER_LIPS, LEFT_EYE, OUTER_LIPS, OVAL, RIGHT_EYE
+from nsf.character.settings import FaceSettings
+
+# Landmarks say nothing of the eyeballs and the tongue, and the last two undo what others do.
+_UNSEEN = ("eyeLook", "tongue", "cheekPuff", "jawForward", "mouthClose")
+_USUAL = ("eyeBlink", "jawOpen", "mouthSmile", "mouthUpperUp", "mouthLowerDown", "mouthPucker")
+SEEN_KEYS = [index for index, name in enumerate(ARKIT) if not name.startswith(_UNSEEN)]
+MOVES = 8  # A look's unknowns before those keys: the neck's turn, the head's, and a shift across the image.
+
+
+@dataclass(frozen=True)
+class Look:
+    rays: np.ndarray
+    """(468, 2): each landmark's x and y for a depth of 1."""
+    irises: np.ndarray
+    """(2, 2): the same for the left and the right iris."""
+    pixel: float
+    """Metres across a pixel, at the face."""
+    head: np.ndarray
+    """(3, 4): from the rest pose to the camera frame, as tracked."""
+    pivots: np.ndarray
+    """(2, 3): the neck's and the head's joints in the camera frame."""
+    turn_sigma: float
+    """Radians by which they may be off."""
+    values: np.ndarray
+    """What has been solved: the `MOVES`, and then the weights of the `SEEN_KEYS`."""
+
+    @staticmethod
+    def start() -> np.ndarray:
+        return np.zeros(MOVES + len(SEEN_KEYS))
+
+    @property
+    def turns(self) -> np.ndarray:
+        """(2, 3) axis-angle corrections of the neck and the head, about the camera's axes."""
+        return self.values[:6].reshape(2, 3)
+
+    @property
+    def expression(self) -> np.ndarray:
+        """(52,)"""
+        return np.bincount(SEEN_KEYS, self.values[MOVES:], len(ARKIT))
+
+    def placing(self) -> np.ndarray:
+        """`head`, corrected."""
+        linear, origin = self.head[:, :3], self.head[:, 3]
+        for turn, pivot in zip(Rotation.from_rotvec(self.turns).as_matrix()[::-1], self.pivots[::-1], strict=True):
+            linear, origin = turn @ linear, turn @ (origin - pivot) + pivot
+        return np.column_stack([linear, origin + np.append(self.values[6:MOVES], 0)])
+
+    def stepped(self, step: np.ndarray) -> "Look":
+        values = self.values + step
+        values[MOVES:] = values[MOVES:].clip(0, 1)
+        return replace(self, values=values)
+
+
+@dataclass(frozen=True)
+class LandmarkRows:
+    """Each landmark's distance from its ray, in two directions."""
+
+    errors: np.ndarray
+    """(468, 2) metres."""
+    weights: np.ndarray
+    """(468,) per square metre."""
+    by_place: np.ndarray
+    """(468, 2, 3): the errors' derivatives by each landmark's place in the rest pose."""
+    by_values: np.ndarray
+    """(468, 2, N): and by `Look.values`."""
+
+
+def landmark_rows(
+    look: Look, points: np.ndarray, normals: np.ndarray, keys: np.ndarray, settings: FaceSettings
+) -> LandmarkRows:
+    """For a face with these landmarks (468, 3) at rest, and their offsets (468, 3, K) by the `SEEN_KEYS`."""
+    placing = look.placing()
+    placed = (points + keys @ look.values[MOVES:]) @ placing[:, :3].T + placing[:, 3]
+    across = np.concatenate([np.broadcast_to(np.eye(2), (len(placed), 2, 2)), -look.rays[..., None]], 2)
+    errors, by_place = (across @ placed[..., None])[..., 0], across @ placing[:, :3]
+    turning = [np.cross((placed - pivot)[:, None], across) for pivot in look.pivots]
+    by_values = np.concatenate([*turning, across[..., :2], by_place @ keys], 2)
+
+    # The model guesses the far side of a turned face, and its outline slides over the cheeks.
+    towards = -placed.mean(0) @ placing[:, :3] / np.linalg.norm(placed.mean(0))
+    weights = np.full(len(placed), settings.landmarks_worth / len(placed)) * (2 * normals @ towards).clip(0.05, 1)
+    weights[[*LEFT_EYE, *RIGHT_EYE, *INNER_LIPS, *OUTER_LIPS]] *= settings.contours
+    weights[list(OVAL)] *= towards[2] ** 8
+    variance = settings.landmark_sigma**2 + look.pixel**2
+    scale = max(4 * variance, 4 * float(np.median(np.square(errors).sum(1))))
+    weights *= towards[2] ** 4 / variance / (1 + np.square(errors).sum(1) / scale)
+    return LandmarkRows(errors, weights, by_place, by_values)
+
+
+def normal_equations(jacobian: np.ndarray, rows: LandmarkRows) -> tuple[np.ndarray, np.ndarray]:
+    """The Hessian and the gradient, for a `jacobian` (468, 2, N) of the errors."""
+    flat = jacobian.reshape(rows.errors.size, -1)
+    weighted = flat.T * rows.weights.repeat(2)
+    return weighted @ flat, weighted @ rows.errors.ravel()
+
+
+def look_prior(look: Look, settings: FaceSettings) -> np.ndarray:
+    """The precision matrix of `Look.values`."""
+    precision = _expression_prior(settings).copy()
+    precision[range(MOVES), range(MOVES)] = np.repeat([look.turn_sigma, settings.shift_sigma], [6, 2]) ** -2.0
+    return precision
+
+
+@cache
+def _expression_prior(settings: FaceSettings) -> np.ndarray:
+    names = [ARKIT[key] for key in SEEN_KEYS]
+    sigmas = [settings.expression_sigma if name.startswith(_USUAL) else settings.rare_sigma for name in names]
+    twins = [names.index(name.replace("Left", "Right")) for name in names]
+    lopsided = (np.eye(len(names)) - np.eye(len(names))[twins]) / settings.lopsided_sigma
+    return np.pad(np.diag(np.power(sigmas, -2)) + lopsided.T @ lopsided, (MOVES, 0))
+
+
+def bounded_step(hessian: np.ndarray, gradient: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """A Newton step (N,) in which no unknown falls by more than its `room`, by an active set."""
+    held = (room == 0) & (gradient > 0)
+    for _ in range(4):
+        step = np.where(held, -room, 0)
+        step[~held] = -np.linalg.solve(hessian[~held][:, ~held], (gradient + hessian @ step)[~held])
+        if not (under := step < -room).any():
+            break
+        held |= under
+    return step
+
+
+def room_of(look: Look) -> np.ndarray:
+    return np.append(np.full(MOVES, np.inf), look.values[MOVES:])
+
+
+def solved(look: Look, points: np.ndarray, normals: np.ndarray, keys: np.ndarray, settings: FaceSettings) -> Look:
+    """With the head's turn and the expression that it shows, for a known face as in `landmark_rows`."""
+    prior = look_prior(look, settings)
+    for _ in range(5):
+        rows = landmark_rows(look, points, normals, keys, settings)
+        hessian, gradient = normal_equations(rows.by_values, rows)
+        look = look.stepped(bounded_step(hessian + prior, gradient + prior @ look.values, room_of(look)))
+    return look

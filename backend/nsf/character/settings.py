@@ -1,0 +1,36 @@
+"""The numbers of fitting a face. Lengths are in metres, and angles in radians."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class FaceSettings:
+    # Which photos are looked at
+    frontal: float = 0.45  # The cosine of the angle from the camera within which the face's landmarks are reliable.
+    rate: float = 15.0  # Photos a second. A blink lasts two of them.
+    shape_looks: int = 12  # Photos that decide the face's shape.
+    independent_looks: float = 3.0  # The model errs alike on one face, so more photos are worth no more than these.
+
+    # The evidence
+    landmark_sigma: float = 0.0012  # The model's own error, to which a pixel's width is added.
+    landmarks_worth: float = 150.0  # Independent measurements. Neighbours err together.
+    contours: float = 4.0  # The weight of the lids' and lips' edges, which are seen, against the cheeks, which are not.
+    depth_sigma: float = 0.002  # Of the fused face, to which the depth's own blur is added.
+    depth_worth: float = 60.0  # Independent measurements.
+
+    # The priors
+    identity_sigma: float = 1.5  # In the template's own deviations, which are narrower than people's.
+    size_sigma: float = 0.06  # As a share of the size that the stature suggests.
+    placing_sigma: tuple[float, float] = (0.15, 0.02)  # Of the face's turn and shift on the head's joint.
+    expression_sigma: float = 0.3  # Of the keys that people use all the time.
+    rare_sigma: float = 0.1  # Of the others.
+    lopsided_sigma: float = 0.12  # Between a key's left and right.
+    turn_sigma: tuple[float, float] = (0.03, 0.25)  # Of the tracked neck and head, with sharp depth and with smooth.
+    shift_sigma: float = 0.003  # Of the colour against the depth.
+
+    # What the template's shapes cannot express
+    warp_width: float = 0.012  # Over which a landmark moves the skin: about a lip's height.
+    warp_sigma: float = 0.001
+    follow_width: float = 0.008  # The smallest bump of the fused surface that cheeks and forehead take on.
+    features: tuple[float, float] = (0.008, 0.028)  # From the eyes, nose and lips, over which they begin to.
+    rim_width: float = 0.012  # Over which the face's weights and expressions go over into the fusion shape's.
