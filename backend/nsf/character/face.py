@@ -17,6 +17,7 @@ from nsf.character.character import Character
 from nsf.character.landmarks import LEFT_EYE, RIGHT_EYE
 from nsf.character.looks import (
     SEEN_KEYS,
+    VALUES,
     Look,
     bounded_step,
     landmark_rows,
@@ -145,7 +146,7 @@ def fit_face(
         gradient[shared] += weighted @ heights
 
         points, by_shape = shaped(model.points, at_landmarks)
-        owns = np.arange(len(values), len(gradient)).reshape(len(looks), len(Look.start()))
+        owns = np.arange(len(values), len(gradient)).reshape(len(looks), VALUES)
         for look, own in zip(looks, owns, strict=True):
             found = landmark_rows(look, points, model.normals, linear() @ model.keys, settings)
             block, slope = normal_equations(np.concatenate([found.by_place @ by_shape, found.by_values], 2), found)
@@ -161,20 +162,32 @@ def fit_face(
 
 
 def _warped(character: Character, looks: Sequence[Look], share: float, settings: FaceSettings) -> Character:
-    """With what the landmarks still ask for across the face, by Gaussian process regression."""
-    model, wanted, total = FaceModel.of(character), np.zeros((468, 2)), np.zeros(468)
+    """With what the landmarks still ask for across the face."""
+    model, vertices = FaceModel.of(character), character.mesh.vertices[character.head].numpy().copy()
+    wanted, total = np.zeros((len(model.points), 2)), np.zeros(len(model.points))
     for look in looks:
         rows = landmark_rows(look, model.points, model.normals, model.keys, settings)
         across = rows.by_place[..., :2]
         wanted -= share * rows.weights[:, None] * (rows.errors[:, None] @ across)[:, 0]
         total += share * rows.weights * np.square(across).sum((1, 2)) / 2
-
-    def kernel(points: np.ndarray) -> np.ndarray:
-        return settings.warp_sigma**2 * np.exp(-cdist(points, model.points, "sqeuclidean") / (2 * settings.warp_width**2))
-
-    vertices = character.mesh.vertices[character.head].numpy().copy()
-    vertices[:, :2] += kernel(vertices) @ np.linalg.solve(total[:, None] * kernel(model.points) + np.eye(468), wanted)
+    vertices[:, :2] += _regressed(vertices, model.points, wanted, total, settings.warp_sigma, settings.warp_width)
     return _with_head(character, vertices, np.eye(3))
+
+
+def onto_photo(character: Character, posed: np.ndarray, look: Look, settings: FaceSettings) -> np.ndarray:
+    """Offsets (H, 2) across the image that bring the landmarks of the `posed` head (H, 3) onto a solved look's."""
+    model, marks = FaceModel.of(character), character.at_landmarks(torch.from_numpy(posed)).numpy()
+    weights, gaps = landmark_rows(look, model.points, model.normals, model.keys, settings).weights, look.rays * marks[:, 2:] - marks[:, :2]
+    shift, rest = np.average(gaps, 0, weights), character.mesh.vertices[character.head].numpy()
+    return shift + _regressed(rest, model.points, weights[:, None] * (gaps - shift), weights, 3 * settings.warp_sigma, settings.warp_width)
+
+
+def _regressed(
+    points: np.ndarray, known: np.ndarray, pulls: np.ndarray, weights: np.ndarray, sigma: float, width: float
+) -> np.ndarray:
+    """Gaussian process regression at `points` (N, 3). `pulls` (K, C) are the values at `known` (K, 3), times `weights`."""
+    wanted, given = (sigma**2 * np.exp(-cdist(each, known, "sqeuclidean") / (2 * width**2)) for each in (points, known))
+    return wanted @ np.linalg.solve(weights[:, None] * given + np.eye(len(known)), pulls)
 
 
 def _with_head(character: Character, vertices: np.ndarray, linear: np.ndarray) -> Character:

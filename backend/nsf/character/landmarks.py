@@ -11,3 +11,5 @@ OVAL = (
 )  # fmt: skip
 NOSE = (168, 6, 197, 195, 5, 4, 1, 2, 98, 327, 129, 358)
 """Down its ridge, and its wings."""
+CHEEKS = (50, 101, 118, 280, 330, 347)
+"""Under the eyes, and over any beard."""

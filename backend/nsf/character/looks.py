@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cache
 
+import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -15,6 +16,7 @@ _UNSEEN = ("eyeLook", "tongue", "cheekPuff", "jawForward", "mouthClose")
 _USUAL = ("eyeBlink", "jawOpen", "mouthSmile", "mouthUpperUp", "mouthLowerDown", "mouthPucker")
 SEEN_KEYS = [index for index, name in enumerate(ARKIT) if not name.startswith(_UNSEEN)]
 MOVES = 8  # A look's unknowns before those keys: the neck's turn, the head's, and a shift across the image.
+VALUES = MOVES + len(SEEN_KEYS)
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,13 @@ class Look:
     """What has been solved: the `MOVES`, and then the weights of the `SEEN_KEYS`."""
 
     @staticmethod
-    def start() -> np.ndarray:
-        return np.zeros(MOVES + len(SEEN_KEYS))
+    def of(
+        photo: np.ndarray, points: np.ndarray, focal: np.ndarray, centre: np.ndarray, pixel: float, head: np.ndarray,
+        pivots: np.ndarray, turn_sigma: float,
+    ) -> "Look":  # fmt: skip
+        """Not yet solved, for landmarks at `points` (468, 2). They, `focal` (2,) and `centre` (2,) are in pixels."""
+        irises = np.stack([_darkest(photo, points[list(lids)]) for lids in (LEFT_EYE, RIGHT_EYE)])
+        return Look((points - centre) / focal, (irises - centre) / focal, pixel, head, pivots, turn_sigma, np.zeros(VALUES))
 
     @property
     def turns(self) -> np.ndarray:
@@ -59,6 +66,14 @@ class Look:
         values = self.values + step
         values[MOVES:] = values[MOVES:].clip(0, 1)
         return replace(self, values=values)
+
+
+def _darkest(photo: np.ndarray, lids: np.ndarray) -> np.ndarray:
+    """The middle (2,) of the dark part of the line between the `lids` (16, 2)."""
+    line = (lids[1:8] + lids[:8:-1]) / 2
+    places = np.linspace(line[:-1], line[1:], 4, endpoint=False).reshape(1, -1, 2).astype(np.float32)
+    grey = cv2.remap(photo, places, None, cv2.INTER_LINEAR)[0].mean(1)  # type: ignore[call-overload]
+    return np.average(places[0], 0, (grey.max() - grey) ** 3 + 1)
 
 
 @dataclass(frozen=True)

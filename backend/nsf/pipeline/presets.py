@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from nsf.capture.segmentation.settings import SegmentationSettings
+from nsf.character.settings import FaceSettings
 from nsf.core.errors import NsfError
 from nsf.field.settings import FieldSettings
 from nsf.fusion.settings import FusionSettings
@@ -18,6 +19,7 @@ class Preset:
     tracking: TrackingSettings = field(default_factory=TrackingSettings)
     fusion: FusionSettings = field(default_factory=FusionSettings)
     learning: FieldSettings = field(default_factory=FieldSettings)
+    face: FaceSettings = field(default_factory=FaceSettings)
     texture: TextureSettings = field(default_factory=TextureSettings)
     thorough: bool = True
     """Whether to track again against a first fused surface."""

@@ -1,0 +1,45 @@
+"""A rig as the person acted in each view: with their fingers and expression, and with that frame's own folds."""
+
+from collections.abc import Iterator, Sequence
+
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from nsf.body.clip import Motion
+from nsf.avatar.rig import Rig
+from nsf.body.face import Material
+from nsf.geometry.mesh import interpolate, neighbour_mean, smooth
+from nsf.geometry.nearest import closest_triangles
+from nsf.pipeline.refine import refined_surfaces
+from nsf.registration.solver import Registration
+from nsf.tracking.settings import TrackingSettings
+from nsf.tracking.track import Track
+
+
+def acted_surface(rig: Rig, motion: Motion, frame: int) -> Tensor:
+    """The vertices (V, 3) in one `frame`, on the host."""
+    one = motion.at(np.array([frame]))
+    expressions = None if one.expressions is None else rig.vertices.new_tensor(one.expressions)
+    return rig.posed(rig.poses_of(one), rig.vertices.new_tensor(one.translations), expressions)[0].cpu()
+
+
+def own_folds(
+    rig: Rig, fusion: Rig, registration: Registration, track: Track, frames: Sequence[int], settings: TrackingSettings
+) -> Iterator[Tensor]:
+    """For each of `frames`, the offsets (V, 3) on the host that bring the posed `rig` onto its depth.
+
+    They are found on the `fusion` shape's rig, whose vertices the surfels are. A character's face and hands keep still.
+    """
+    usual = pad(track.states[:, 2:].mean(0, keepdim=True), (0, 0, 1, 0))
+    points, source = (each.posed(usual, fusion.joints[:1])[0] for each in (rig, fusion))
+    face, barycentrics = closest_triangles(points, source, fusion.faces)
+    if rig.materials is not None:
+        held = torch.zeros_like(points[:, :1]).index_fill_(0, rig.faces[rig.materials != Material.CLOTH].flatten(), 1)
+        barycentrics *= (1 - 3 * smooth(held, neighbour_mean(rig.faces, len(points)), 6).maximum(held)).clamp(min=0)
+    corners, barycentrics = fusion.faces[face].cpu(), barycentrics.cpu()
+    for frame, refined in zip(frames, refined_surfaces(fusion, registration, track, frames, settings), strict=True):
+        state = track.states[None, frame]
+        yield interpolate(refined - fusion.posed(state[:, 1:], state[:, 0])[0].cpu(), corners, barycentrics)

@@ -1,0 +1,124 @@
+"""The face in a capture's photos: its shape, and its turn and expression in each frame."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nsf.body.face import ARKIT
+from nsf.body.kinematics import axis_angles, matrices
+from nsf.body.model import Body
+from nsf.body.skeleton import SMPL
+from nsf.body.skinning import transform
+from nsf.capture.landmarks.networks import load_networks
+from nsf.capture.landmarks.parts import estimate_face_near
+from nsf.capture.photos import LEAST_PRESENCE, aligned_photo
+from nsf.capture.recording import Capture, spread
+from nsf.character.character import Character
+from nsf.character.face import FaceModel, FusedHead, fit_face, placed_face
+from nsf.character.joining import joined_face
+from nsf.character.looks import Look
+from nsf.character.settings import FaceSettings
+from nsf.core.devices import CPU, shared_out, upload
+from nsf.pipeline.presets import Preset
+from nsf.registration.observations import Observations
+from nsf.registration.state import state_bones
+from nsf.tracking.track import Track
+
+Looks = Mapping[int, Look]
+"""By the number of the view."""
+
+NECK = SMPL.group("neck")
+FURTHEST = 0.1  # Metres from the tracked head, beyond which a face is somebody else's.
+STEADY = (0.05, 0.025)  # Seconds over which the head's turn and the expression are smoothed.
+FADE = 0.3  # Seconds in which the head returns to its tracked pose once the face is out of sight.
+
+
+def shaped_face(
+    surface: Body, capture: Capture, observations: Observations, track: Track, shots: Sequence[int], settings: Preset
+) -> tuple[Character, Looks]:
+    """The template with the person's face, and the solved looks, among which are those of the `shots`."""
+    surface, sharp = surface.to(CPU), observations.blur <= settings.fusion.face_blur
+    start, fused = placed_face(surface), FusedHead(surface)
+    start = replace(start, mesh=replace(start.mesh, joints=start.mesh.joints.slice_scatter(surface.joints, end=len(SMPL))))
+    looks = find_looks(start, capture, observations, track, settings, shots)
+    some = [looks[frame] for frame in spread(list(looks), settings.face.shape_looks)]
+    fitted, usual = fit_face(start, fused, some, 0 if sharp else observations.blur, settings.face)
+    character = joined_face(fitted, fused, usual, sharp, settings.face)
+    return character, solved_looks(character, looks, settings.face)
+
+
+def find_looks(
+    character: Character, capture: Capture, observations: Observations, track: Track, settings: Preset,
+    also: Sequence[int] = (),
+) -> Looks:  # fmt: skip
+    """Of the frames that face the camera: a few each second, and `also` those."""
+    views, camera, face = observations.views, capture.camera, settings.face
+    if not any(view.keypoints for view in views):
+        return {}
+    joints, points = character.mesh.joints[: len(SMPL)], FaceModel.of(character).points
+    bones = state_bones(track.states.cpu(), joints)
+    heads, pivots = bones[:, SMPL["head"]].numpy(), transform(bones, joints)[:, NECK].numpy()
+    turn_sigma = face.turn_sigma[observations.blur > settings.fusion.face_blur]
+
+    def look(frame: int) -> Look | None:
+        if (photo := aligned_photo(capture, views[frame], full=True)) is None:
+            return None
+        multiple, placed = photo.shape[1] // camera.width, points @ heads[frame, :, :3].T + heads[frame, :, 3]
+        focal, centre = multiple * np.array([camera.fx, camera.fy]), multiple * (np.array([camera.cx, camera.cy]) + 0.5) - 0.5
+        expected, pixel = placed[:, :2] / placed[:, 2:] * focal + centre, float(placed[:, 2].mean() / focal[0])
+        found = estimate_face_near(load_networks(), photo, expected, heads[frame, :2, 1], pixel)
+        if found.presence < LEAST_PRESENCE or pixel * np.linalg.norm((found.points - expected).mean(0)) > FURTHEST:
+            return None
+        return Look.of(photo, found.points, focal, centre, pixel, heads[frame], pivots[frame], turn_sigma)
+
+    towards = -(heads[:, :, 2] * pivots[:, 1]).sum(1) / np.linalg.norm(pivots[:, 1], axis=1)
+    frontal, stride = [frame for frame in track.good if towards[frame] > face.frontal], max(round(capture.fps / face.rate), 1)
+    if track.still:
+        chosen = spread(frontal, face.shape_looks)
+    else:
+        chosen = [frame for frame in frontal if frame % stride == 0 or track.discontinuities[frame]]
+    frames = sorted({*chosen, *set(also).intersection(frontal)})
+    return {frame: found for frame, found in zip(frames, shared_out(look, frames), strict=True) if found}
+
+
+def solved_looks(character: Character, looks: Looks, settings: FaceSettings) -> Looks:
+    model = FaceModel.of(character)
+    return {frame: model.solved(look, settings) for frame, look in looks.items()}
+
+
+def followed_face(
+    character: Character, looks: Looks, track: Track, times: np.ndarray
+) -> tuple[Track, np.ndarray | None]:
+    """The track with the neck and head as the solved `looks` have them, and each view's expression (T, 52), if any.
+
+    `times` (T,) are the views', in seconds.
+    """
+    if not looks:
+        return track, None
+    model, states = FaceModel.of(character), track.states.cpu().numpy().copy()
+    world = state_bones(track.states.cpu(), character.mesh.joints[: len(SMPL)])[..., :3].numpy()
+    frames, above = list(looks), world[:, SMPL.parents[NECK[0]]]
+    turns = np.stack([looks[frame].turns @ above[frame] for frame in frames]).reshape(len(frames), -1)
+    shown = np.stack([model.expression(looks[frame]) for frame in frames])
+    # Stills and the two sides of a gap are far apart in time, whatever their frames' numbers.
+    times = times + np.cumsum(track.discontinuities) * 10 * FADE
+    turns, expressions = (
+        _in_time(values, times[frames], times, steady, otherwise)
+        for values, steady, otherwise in zip((turns, shown), STEADY, (0, np.median(shown, 0)), strict=True)
+    )
+    if track.still:
+        expressions = np.tile(np.median(shown, 0), (len(times), 1))
+    neck, head = (above @ matrices(turn) @ above.swapaxes(1, 2) for turn in np.split(turns, 2, 1))
+    chain = np.stack([above, neck @ world[:, NECK[0]], neck @ head @ world[:, NECK[1]]], 1)
+    if track.given is None:
+        states[:, 1 + np.array(NECK)] = axis_angles(chain[:, :-1].swapaxes(2, 3) @ chain[:, 1:])
+    return replace(track, states=upload(states, track.states.device)), expressions.reshape(-1, len(ARKIT)).astype("f4")
+
+
+def _in_time(values: np.ndarray, known: np.ndarray, times: np.ndarray, steady: float, otherwise: np.ndarray | int) -> np.ndarray:
+    """`values` (N, C) at the `known` times, smoothed over `steady` seconds at all `times`, and fading to `otherwise`."""
+    gaps = np.abs(times[:, None] - known)
+    nearest = gaps.min(1, keepdims=True)
+    weights = np.exp((nearest**2 - gaps**2) / (2 * np.maximum(steady, nearest / 2) ** 2))
+    return otherwise + (weights @ values / weights.sum(1, keepdims=True) - otherwise) * np.exp(-((nearest / FADE) ** 2))
