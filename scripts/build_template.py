@@ -22,6 +22,7 @@ from scipy.spatial.transform import Rotation
 from template_landmarks import label_landmarks
 
 from nsf.body.face import ARKIT, Material
+from nsf.body.kinematics import Y, Z
 from nsf.body.model import Body, built_in_body
 from nsf.body.skeleton import CHARACTER, FACE_JOINTS, FINGERS, SMPL, TWISTS
 from nsf.body.skinning import strongest_weights
@@ -76,15 +77,15 @@ def split_skin(skin: Quads, mean: Figure, eyes: np.ndarray) -> list[Quads]:
     hands = [around(mean.head(f"{side}HandMiddle2")) for side, _ in SIDES]
     y, z = (centres - middle).T[1:]
     heights, depths = zip(THROAT, TEMPLE, FOREHEAD, strict=True)
-    face = around(middle + (0, 0, 0.03)) & (y > THROAT[0]) & (y < FOREHEAD[0]) & (z > np.interp(y, heights, depths))
-    mouth = around(middle + (0, -0.07, -0.06))
+    face = around(middle + 0.03 * Z) & (y > THROAT[0]) & (y < FOREHEAD[0]) & (z > np.interp(y, heights, depths))
+    mouth = around(middle - 0.07 * Y - 0.06 * Z)
     taken = face | mouth | sockets | hands[0] | hands[1]
     parts = ("body", ~taken), ("face", face), ("socket", sockets), ("mouth", mouth), *(("hand", each) for each in hands)
     return [skin.chosen(*part) for part in parts]
 
 
 def eyeball(helper: np.ndarray, first: int) -> tuple[Quads, np.ndarray]:
-    """A rounder one than Anny's `helper` (N, 3), numbered from `first`, and the map (M, N) from that to its vertices."""
+    """A rounder one than Anny's `helper` (N, 3), numbered from `first`, and the map (M, N) from that to it."""
     u, v = np.tan(np.pi / 4 * np.mgrid[-1 : 1 : (EYE_QUADS + 1) * 1j, -1 : 1 : (EYE_QUADS + 1) * 1j])
     grid = np.dstack([u, v, np.ones_like(u)])
     side = np.stack([grid[:-1, :-1], grid[1:, :-1], grid[1:, 1:], grid[:-1, 1:]], 2).reshape(-1, 4, 3)
@@ -97,7 +98,9 @@ def eyeball(helper: np.ndarray, first: int) -> tuple[Quads, np.ndarray]:
     centre = (helper.min(0) + helper.max(0)) / 2
     centre[2] = helper[:, 2].max() - (radius := np.ptp(helper[:, :2], axis=0).mean() / 2) - 0.001
     wanted, known = (np.column_stack([each, np.ones(len(each))]) for each in (centre + radius * directions, helper))
-    return Quads("eye", first + corners.reshape(-1, 4), uv.round(6) + 10 * np.sign(centre[0])), wanted @ np.linalg.pinv(known)
+    return Quads("eye", first + corners.reshape(-1, 4), uv.round(6) + 10 * np.sign(centre[0])), wanted @ np.linalg.pinv(
+        known
+    )
 
 
 def straightened(mean: Figure) -> Figure:
@@ -181,7 +184,9 @@ def load_parts(model: anny.Anny, mean: Figure) -> tuple[list[Quads], sparse.csr_
 
     def helper(name: str, group: str) -> Quads:
         found = groups[f"helper-{group}"]
-        return Quads(name, found["face_vertex_indices"].numpy(), places[found["face_texture_coordinate_indices"]].numpy())
+        return Quads(
+            name, found["face_vertex_indices"].numpy(), places[found["face_texture_coordinate_indices"]].numpy()
+        )
 
     count, eyes = len(mean.vertices), []
     rows = [sparse.eye_array(count, format="csr")]
@@ -209,7 +214,7 @@ def build(model: anny.Anny, mean: Figure) -> dict[str, np.ndarray]:
     mean.vertices += (shift := built_in_body().joints[0].numpy() - mean.head("Hips"))
     mean.heads += shift
     (parts, read), figure = load_parts(model, mean), straightened(mean)
-    body, _, _, _, *eyes, _, lower_teeth, tongue, left, right = parts
+    body, _, _, _, *eyes, _, lower_teeth, tongue, left, _ = parts
     vertices, faces = read @ figure.vertices, triangles(np.concatenate([part.corners for part in parts]))
     own = faces[2 * len(body.corners) :]
     head, neutral = slice(own.min(), left.corners.min()), at_rest(model)
@@ -232,8 +237,10 @@ def build(model: anny.Anny, mean: Figure) -> dict[str, np.ndarray]:
     rims = boundary_loops(triangles(np.concatenate([part.corners for part in parts[1:4] + parts[-2:]])) - head.start)
     face_rim, left_rim, right_rim = (torch.from_numpy(rim) for rim in sorted(rims, key=min))
     points, centres = torch.from_numpy(vertices).float(), torch.from_numpy(joints).float()
+    own_faces = torch.from_numpy(own - head.start)
+    mesh = Body.of_one_shape(points[head.start :], own_faces, weights[head.start :], centres, CHARACTER)
     character = Character(
-        Body.of_one_shape(points[head.start :], torch.from_numpy(own - head.start), weights[head.start :], centres, CHARACTER),
+        mesh,
         torch.from_numpy(np.concatenate([charts_of(part, vertices) for part in parts[1:]])).float(),
         torch.tensor([MATERIALS.get(name, Material.MOUTH) for name in names[first:]], dtype=torch.uint8),
         torch.from_numpy(outer[first:]),
@@ -241,7 +248,10 @@ def build(model: anny.Anny, mean: Figure) -> dict[str, np.ndarray]:
         face_rim, left_rim, right_rim, torch.empty(0), torch.empty(0),
         **links_to_body(read @ mean.vertices, faces, outer, first),
     )  # fmt: skip
-    shapes, uv = identities(model, read[head], vertices[head], np.random.default_rng(1)), np.concatenate([part.uv for part in parts])
+    shapes, uv = (
+        identities(model, read[head], vertices[head], np.random.default_rng(1)),
+        np.concatenate([part.uv for part in parts]),
+    )
     lips = cv2.imread(str(get_anny_root_dir() / "data/mpfb2/textures/mpfb_lips.jpg"), cv2.IMREAD_GRAYSCALE)
     uv = torch.from_numpy(triangles(uv)).float()
     whole = Body.of_one_shape(points, torch.from_numpy(faces), weights, centres, CHARACTER)
@@ -256,12 +266,21 @@ def build(model: anny.Anny, mean: Figure) -> dict[str, np.ndarray]:
 
 
 def load_model() -> anny.Anny:
-    whole = TopologyConfig("makehuman", remove_unattached_vertices=False, triangulate_faces=False, eyes=False, tongue=False)
+    whole = TopologyConfig(
+        "makehuman", remove_unattached_vertices=False, triangulate_faces=False, eyes=False, tongue=False
+    )
     return anny.Anny(
-        rig="mixamo", topology=whole, local_changes="default", phenotypes="all", facial_actions="all", skinning_method="lbs"
+        rig="mixamo",
+        topology=whole,
+        local_changes="default",
+        phenotypes="all",
+        facial_actions="all",
+        skinning_method="lbs",
     )
 
 
 if __name__ == "__main__":
     anny_model = load_model()
-    np.savez_compressed(TEMPLATE_FILE, **build(anny_model, mean_adult(sample_people(anny_model, np.random.default_rng(0)))))
+    np.savez_compressed(
+        TEMPLATE_FILE, **build(anny_model, mean_adult(sample_people(anny_model, np.random.default_rng(0))))
+    )

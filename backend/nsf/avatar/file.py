@@ -1,5 +1,6 @@
 """What an avatar consists of, and its .nsf file. docs/formats.md describes the format."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -7,13 +8,17 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from nsf.avatar.edits import NO_EDITS, Edits, Layer
 from nsf.avatar.report import Report
 from nsf.body.clip import Motion
+from nsf.body.face import ARKIT
 from nsf.body.model import Body
-from nsf.body.skeleton import SMPL, Skeleton
+from nsf.body.skeleton import CHARACTER, FACE_JOINTS, FINGERS, SMPL, Skeleton
+from nsf.character.character import Character
+from nsf.character.graft import is_grafted
 from nsf.core.tensor_files import reading_arrays, under, within, write_arrays
 from nsf.field.paper.field import PaperField
 from nsf.field.separable.field import SeparableField
@@ -21,6 +26,7 @@ from nsf.field.surface import SurfaceField
 from nsf.fusion.mesh_kinds import MESH_KINDS
 
 FORMAT_VERSION = 3
+_ACTING = {"fingers": (len(FINGERS), 3), "face": (len(FACE_JOINTS), 3), "expressions": (len(ARKIT),)}
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,18 @@ class Fitted:
 
     fingerprint: str
     states: Tensor
+    fingers: Tensor | None = None
+    expressions: Tensor | None = None
+    """Like `fingers`, as in a `Motion`, and on the host."""
+
+    def motion(self, numbers: Sequence[int], wanted: ArrayLike, fps: float) -> Motion:
+        """In the capture's `wanted` frames. Those not among the states' `numbers` are interpolated, or held."""
+        states, fingers, expressions = (
+            None if part is None else part.cpu().numpy() for part in (self.states, self.fingers, self.expressions)
+        )
+        assert states is not None
+        known = Motion(states[:, 1:], states[:, 0], fps, fingers, expressions=expressions)
+        return known.at(np.interp(np.asarray(wanted, float), numbers, np.arange(len(numbers))))
 
 
 @dataclass(frozen=True)
@@ -43,16 +61,31 @@ class AvatarData:
     field: SurfaceField
     uv: Tensor | None
     texture: Tensor | None
+    """With `uv`, for the `finest` mesh."""
     performance: Motion
     fitted: Fitted
     report: Report
     edits: Edits = NO_EDITS
+    character: Character | None = None
+    """Its face and hands. Avatars from before format 3 have none, and stay on SMPL's joints."""
+    grafted: Body | None = None
+    """The `surface` with them on."""
+
+    @property
+    def finest(self) -> Body:
+        """The unedited mesh of the kind `resolution`."""
+        return self.grafted or self.surface
 
     def save(self, path: str | Path) -> None:
         arrays = _packed(self.surface, "surface") | _packed(self.body, "body")
         arrays |= within("field", self.field.state_dict())
         arrays |= {"poses": torch.from_numpy(self.performance.poses), "fitted": self.fitted.states}
         arrays["translations"] = torch.from_numpy(self.performance.translations)
+        arrays |= within("performance", _acting(self.performance))
+        arrays |= within("fitted", _acting(self.fitted))
+        if self.character and self.grafted:
+            arrays |= within("character", self.character.arrays() | _packed(self.character.mesh, "mesh"))
+            arrays |= _packed(self.grafted, "grafted")
         arrays |= _packed_texture(self.uv, self.texture) | within("edits", _packed_edits(self.edits, self.resolution))
         facts = {
             "version": FORMAT_VERSION,
@@ -93,6 +126,14 @@ def _packed(body: Body, name: str) -> dict[str, Tensor]:
         "joints": body.joints,
     }
     return within(name, parts)
+
+
+def _acting(source: Motion | Fitted) -> dict[str, Tensor]:
+    return {name: torch.as_tensor(part) for name in _ACTING if (part := getattr(source, name, None)) is not None}
+
+
+def _acted(arrays: dict[str, Tensor], frames: int) -> dict[str, Any]:
+    return {name: part.view(frames, *_ACTING[name]) for name, part in arrays.items()}
 
 
 def _packed_texture(uv: Tensor | None, texture: Tensor | None) -> dict[str, Tensor]:
@@ -159,12 +200,20 @@ def _unpacked(facts: dict[str, Any], arrays: dict[str, Tensor]) -> AvatarData:
     field = kind(state["vertices"], state["faces"]).requires_grad_(False).eval()
     field.load_state_dict(state)
     field.keeps_volume = bool(facts["keeps_volume"])
-    resolution, (uv, texture) = int(facts["resolution"]), _texture(arrays, surface)
-    poses = arrays["poses"].view(-1, len(SMPL), 3).numpy()
-    motion = Motion(poses, np.reshape(arrays["translations"].numpy(), (len(poses), 3)), float(facts["fps"]))
-    fitted, report = (
-        Fitted(facts["fingerprint"], arrays["fitted"].view(-1, 1 + len(SMPL), 3)),
-        Report(**facts["report"]),
+    character = grafted = None
+    if parts := under("character", arrays):
+        character, grafted = (
+            Character.from_arrays(_body(parts, "mesh", CHARACTER), parts),
+            _body(arrays, "grafted", CHARACTER),
+        )
+        if not is_grafted(grafted, character):
+            raise ValueError("its mesh lacks the face and hands")
+    resolution, (uv, texture) = int(facts["resolution"]), _texture(arrays, grafted or surface)
+    poses, states = arrays["poses"].view(-1, len(SMPL), 3).numpy(), arrays["fitted"].view(-1, 1 + len(SMPL), 3)
+    acting = {name: part.numpy() for name, part in _acted(under("performance", arrays), len(poses)).items()}
+    motion = Motion(poses, np.reshape(arrays["translations"].numpy(), (len(poses), 3)), float(facts["fps"]), **acting)
+    fitted = Fitted(facts["fingerprint"], states, **_acted(under("fitted", arrays), len(states)))
+    edits, report = _edits(under("edits", arrays), grafted or surface, resolution), Report(**facts["report"])
+    return AvatarData(
+        surface, resolution, facts["mesh"], body, field, uv, texture, motion, fitted, report, edits, character, grafted
     )
-    edits = _edits(under("edits", arrays), surface, resolution)
-    return AvatarData(surface, resolution, facts["mesh"], body, field, uv, texture, motion, fitted, report, edits)

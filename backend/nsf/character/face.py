@@ -98,10 +98,11 @@ class FaceModel:
 
 
 def placed_face(surface: Body) -> Character:
-    """The template with its head on the `surface`'s, at the size that the stature suggests."""
+    """The template with the `surface`'s joints, and its head on them at the size that the stature suggests."""
     plain = template().character
     joint, own = surface.joints[SMPL["head"]].numpy(), plain.mesh.joints[SMPL["head"]].numpy()
     size = (joint[1] / own[1]) ** GROWTH
+    plain = replace(plain, mesh=replace(plain.mesh, joints=torch.cat([surface.joints, plain.mesh.joints[len(SMPL) :]])))
     return _with_head(plain, (plain.mesh.vertices[plain.head].numpy() - own) * size + joint, size * np.eye(3))
 
 
@@ -117,8 +118,14 @@ def fit_face(
     probes = np.searchsorted(areas.cumsum(), np.linspace(0, areas.sum(), 402)[1:-1])
     vertices, centre = mesh.vertices[start.head].numpy().astype(float), model.points.mean(0)
     shapes = template().identities.permute(1, 2, 0)
-    at_landmarks, at_probes, keys = start.at_landmarks(shapes).numpy(), shapes[probes].numpy(), start.expressions[:, probes].numpy()
-    sigmas = np.repeat([*settings.placing_sigma, settings.size_sigma, settings.identity_sigma], [3, 3, 1, shapes.shape[2]])
+    at_landmarks, at_probes, keys = (
+        start.at_landmarks(shapes).numpy(),
+        shapes[probes].numpy(),
+        start.expressions[:, probes].numpy(),
+    )
+    sigmas = np.repeat(
+        [*settings.placing_sigma, settings.size_sigma, settings.identity_sigma], [3, 3, 1, shapes.shape[2]]
+    )
     values, shared, sigma = np.zeros(len(sigmas)), slice(len(sigmas)), settings.depth_sigma + blur
     share = min(len(looks), settings.independent_looks) / max(len(looks), 1)
 
@@ -128,7 +135,10 @@ def fit_face(
     def shaped(points: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Their places (N, 3), and the derivatives (N, 3, S) of those by `values`."""
         arms = (points + basis @ values[7:] - centre) @ linear().T
-        turning, moving = np.cross(np.eye(3), arms[:, None]).swapaxes(1, 2), np.broadcast_to(np.eye(3), (len(arms), 3, 3))
+        turning, moving = (
+            np.cross(np.eye(3), arms[:, None]).swapaxes(1, 2),
+            np.broadcast_to(np.eye(3), (len(arms), 3, 3)),
+        )
         return arms + centre + values[3:6], np.concatenate([turning, moving, arms[..., None], linear() @ basis], 2)
 
     usual = np.zeros(len(ARKIT))
@@ -154,7 +164,10 @@ def fit_face(
             hessian[np.ix_(both, both)] += share * block
             gradient[both] += share * slope
         change = bounded_step(hessian, gradient, np.concatenate([np.full(len(values), np.inf), *map(room_of, looks)]))
-        values, looks = values + change[shared], [look.stepped(change[own]) for look, own in zip(looks, owns, strict=True)]
+        values, looks = (
+            values + change[shared],
+            [look.stepped(change[own]) for look, own in zip(looks, owns, strict=True)],
+        )
         usual = np.mean([look.expression for look in looks] or [usual], 0)
 
     fitted = _with_head(start, shaped(vertices, shapes.numpy())[0], linear())
@@ -177,15 +190,20 @@ def _warped(character: Character, looks: Sequence[Look], share: float, settings:
 def onto_photo(character: Character, posed: np.ndarray, look: Look, settings: FaceSettings) -> np.ndarray:
     """Offsets (H, 2) across the image that bring the landmarks of the `posed` head (H, 3) onto a solved look's."""
     model, marks = FaceModel.of(character), character.at_landmarks(torch.from_numpy(posed)).numpy()
-    weights, gaps = landmark_rows(look, model.points, model.normals, model.keys, settings).weights, look.rays * marks[:, 2:] - marks[:, :2]
+    weights, gaps = (
+        landmark_rows(look, model.points, model.normals, model.keys, settings).weights,
+        look.rays * marks[:, 2:] - marks[:, :2],
+    )
     shift, rest = np.average(gaps, 0, weights), character.mesh.vertices[character.head].numpy()
-    return shift + _regressed(rest, model.points, weights[:, None] * (gaps - shift), weights, 3 * settings.warp_sigma, settings.warp_width)
+    return shift + _regressed(
+        rest, model.points, weights[:, None] * (gaps - shift), weights, 3 * settings.warp_sigma, settings.warp_width
+    )
 
 
 def _regressed(
     points: np.ndarray, known: np.ndarray, pulls: np.ndarray, weights: np.ndarray, sigma: float, width: float
 ) -> np.ndarray:
-    """Gaussian process regression at `points` (N, 3). `pulls` (K, C) are the values at `known` (K, 3), times `weights`."""
+    """A Gaussian process at `points` (N, 3). `pulls` (K, C) are the values at `known` (K, 3), times `weights`."""
     wanted, given = (sigma**2 * np.exp(-cdist(each, known, "sqeuclidean") / (2 * width**2)) for each in (points, known))
     return wanted @ np.linalg.solve(weights[:, None] * given + np.eye(len(known)), pulls)
 
@@ -197,4 +215,6 @@ def _with_head(character: Character, vertices: np.ndarray, linear: np.ndarray) -
     for joint in (CHARACTER[name] for name in FACE_JOINTS):
         own = mesh.weights[:, joint] > 0.99
         joints[joint] = moved[own].mean(0) + turn @ (mesh.joints[joint] - mesh.vertices[own].mean(0))
-    return replace(character, mesh=replace(mesh, vertices=moved, joints=joints), expressions=character.expressions @ turn.T)
+    return replace(
+        character, mesh=replace(mesh, vertices=moved, joints=joints), expressions=character.expressions @ turn.T
+    )

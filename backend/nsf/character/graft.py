@@ -36,7 +36,10 @@ def graft(mesh: Body, character: Character) -> Body:
     base = torch.cat([mesh.vertices, pad(mesh.weights, (0, len(CHARACTER) - mesh.weights.shape[1]))], 1).numpy()
     # The parts' vertices come first for now, since those of the cuts are appended.
     count = len(parts.vertices)
-    table, faces = np.concatenate([torch.cat([parts.vertices, parts.weights], 1).numpy(), base]), mesh.faces.numpy() + count
+    table, faces = (
+        np.concatenate([torch.cat([parts.vertices, parts.weights], 1).numpy(), base]),
+        mesh.faces.numpy() + count,
+    )
     seams = []
     for rim, behind in ((character.face_rim, BEHIND_FACE), (character.left_rim, 0), (character.right_rim, 0)):
         table, faces, seam = _replaced(table, faces, rim.cpu().numpy(), behind)
@@ -69,7 +72,9 @@ def _replaced(table: np.ndarray, faces: np.ndarray, rim: np.ndarray, behind: flo
     # A coarse mesh may have lost a thin wrist, so that its arm ends short of the cone.
     levels -= max(levels[used & (reach < reach[used].min() + 0.05)].min() + SEAM, 0)
     within = used & (levels < 0)
-    pieces = connected_pieces(np.where(within[faces], faces, faces[np.arange(len(faces)), within[faces].argmax(1), None]), len(table))
+    pieces = connected_pieces(
+        np.where(within[faces], faces, faces[np.arange(len(faces)), within[faces].argmax(1), None]), len(table)
+    )
     seed = np.where(within, reach * (1 + polar), np.inf).argmin()
     faces, pairs, shares, loops = cut_away(faces, levels, within & (pieces == pieces[seed]))
     ends = table[pairs]
@@ -84,8 +89,16 @@ def _replaced(table: np.ndarray, faces: np.ndarray, rim: np.ndarray, behind: flo
     return table, faces[~np.isin(pieces[faces[:, 0]], adrift)], sewn(rim, turns[rim], main, turns[main])
 
 
-def grafted_features(mesh: Body, character: Character) -> Features:
-    """Of a `mesh` that `graft` made."""
+def is_grafted(mesh: Body, character: Character) -> bool:
+    """Whether `graft` made it, and not `link`."""
+    own = character.mesh
+    return torch.equal(mesh.faces[-len(own.faces) :], own.faces + len(mesh.vertices) - len(own.vertices))
+
+
+def features_of(mesh: Body, character: Character) -> Features:
+    """Of a `mesh` that `graft` or `link` made."""
+    if not is_grafted(mesh, character):
+        return _linked_features(mesh, character)
     first, skipped = len(mesh.vertices) - len(character.mesh.vertices), len(mesh.faces) - len(character.mesh.faces)
     moved = first + torch.arange(character.head.stop, device=mesh.faces.device)
     materials, outer = pad(character.materials, (skipped, 0)), pad(character.outer, (skipped, 0), value=True)
@@ -96,15 +109,20 @@ def link(body: Body, character: Character) -> Body:
     """The `body`'s own mesh, with its face and hands moved onto the character's, and their weights."""
     parts, linked = character.mesh, character.linked
     wanted, own = (_at_links(each, character) for each in (parts.vertices, parts.weights))
-    mean, moves, pinned = neighbour_mean(body.faces, len(body.vertices)), torch.zeros_like(body.vertices), wanted - body.vertices[linked]
+    mean, moves, pinned = (
+        neighbour_mean(body.faces, len(body.vertices)),
+        torch.zeros_like(body.vertices),
+        wanted - body.vertices[linked],
+    )
     for _ in range(8):
         moves = smooth(moves, mean, 1).index_copy_(0, linked, pinned)
-    weights = pad(body.weights, (0, len(CHARACTER) - body.weights.shape[1])).index_copy_(0, linked, strongest_weights(own))
+    weights = pad(body.weights, (0, len(CHARACTER) - body.weights.shape[1])).index_copy_(
+        0, linked, strongest_weights(own)
+    )
     return Body.of_one_shape(body.vertices + moves, body.faces, weights, parts.joints, CHARACTER)
 
 
-def linked_features(body: Body, character: Character) -> Features:
-    """Of a `body` that `link` made."""
+def _linked_features(body: Body, character: Character) -> Features:
     keys = pad(character.expressions, (0, 0, 0, len(character.mesh.vertices) - character.head.stop))
     on_head = character.link_corners[:, 0] < character.head.stop
     offsets = _at_links(keys.transpose(0, 1).flatten(1), character)[on_head].unflatten(1, (-1, 3)).transpose(0, 1)

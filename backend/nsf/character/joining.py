@@ -36,12 +36,16 @@ def joined_face(
     sizes = np.linalg.norm(areas, axis=1)
     skin, pinned = sizes > 0, _PINNED * np.isin(np.arange(head.stop), rim)
     pairs = edges(faces)[0].numpy()
-    laplacian = sparse.csgraph.laplacian(sparse.coo_array((np.ones(pairs.size), np.r_[pairs, pairs[:, ::-1]].T), (head.stop,) * 2))
+    laplacian = sparse.csgraph.laplacian(
+        sparse.coo_array((np.ones(pairs.size), np.r_[pairs, pairs[:, ::-1]].T), (head.stop,) * 2)
+    )
     # What lies inside the head goes with the skin over it.
     under = np.flatnonzero(skin)[cKDTree(vertices[skin]).query(vertices)[1]]
 
     def diffused(weights: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        return splu(sparse.csc_array(laplacian + sparse.diags_array(weights + 1e-9))).solve(weights[:, None] * wanted)[under]
+        return splu(sparse.csc_array(laplacian + sparse.diags_array(weights + 1e-9))).solve(weights[:, None] * wanted)[
+            under
+        ]
 
     beside_rim = diffused(pinned + sizes / settings.rim_width**2, pinned[:, None] / _PINNED)
     beside_rim[rim] = 1
@@ -56,7 +60,9 @@ def joined_face(
         trust = follows * free * (2 * (normals * areas).sum(1) / (sizes + 1e-12)).clip(0, 1)
         wanted = points - heights[:, None] * normals - worn
         weights = pinned + sizes / settings.follow_width**2 * (trust + 4 * (1 - free) ** 2)
-        moves = diffused(weights, wanted * ((pinned + sizes / settings.follow_width**2 * trust) / (weights + 1e-9))[:, None])
+        moves = diffused(
+            weights, wanted * ((pinned + sizes / settings.follow_width**2 * trust) / (weights + 1e-9))[:, None]
+        )
 
     moved, weights = mesh.vertices.clone(), mesh.weights.clone()
     moved[head] += torch.from_numpy(moves).float()
@@ -81,7 +87,9 @@ def _with_round_eyes(character: Character) -> Character:
         keys[:, ball[head]] = plain.expressions[:, ball[head]] * radius / usual_radius
 
         upper, lower = list(lids[2:7]), list(lids[:-7:-1][1:])
-        opening, closing = ((each[upper] - each[lower])[:, 1] for each in map(character.at_landmarks, (vertices, keys[blink])))
+        opening, closing = (
+            (each[upper] - each[lower])[:, 1] for each in map(character.at_landmarks, (vertices, keys[blink]))
+        )
         keys[blink] *= 1.05 * (opening / -closing).max().clamp(0.3, 2)
 
         near = (skin & (usual[head].norm(dim=1) < 2 * usual_radius)).nonzero()[:, 0]

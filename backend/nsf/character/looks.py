@@ -43,7 +43,9 @@ class Look:
     ) -> "Look":  # fmt: skip
         """Not yet solved, for landmarks at `points` (468, 2). They, `focal` (2,) and `centre` (2,) are in pixels."""
         irises = np.stack([_darkest(photo, points[list(lids)]) for lids in (LEFT_EYE, RIGHT_EYE)])
-        return Look((points - centre) / focal, (irises - centre) / focal, pixel, head, pivots, turn_sigma, np.zeros(VALUES))
+        return Look(
+            (points - centre) / focal, (irises - centre) / focal, pixel, head, pivots, turn_sigma, np.zeros(VALUES)
+        )
 
     @property
     def turns(self) -> np.ndarray:

@@ -69,6 +69,10 @@ def _clean_skin(colors: np.ndarray, points: np.ndarray, lids: np.ndarray, marks:
     lip, order = median_at((inner + 2 * outer) / 3), inner[:, 0].argsort()
     behind = np.interp(points[near, 0], inner[order, 0], inner[order, 2]) - points[near, 2]
     # Teeth in a smile brighten the lips' edges. The dark line between closed lips stays.
-    brighter = ((colors[near] - lip) @ LUMA / 10).clip(0, 1) * np.interp(distances(INNER_LIPS, near), (0.002, 0.004), (1, 0))
-    colors[near] += (0.9 * lip - colors[near]) * np.maximum(brighter, np.interp(behind, (0.001, 0.003), (0, 1)))[:, None]
+    brighter = ((colors[near] - lip) @ LUMA / 10).clip(0, 1) * np.interp(
+        distances(INNER_LIPS, near), (0.002, 0.004), (1, 0)
+    )
+    colors[near] += (0.9 * lip - colors[near]) * np.maximum(brighter, np.interp(behind, (0.001, 0.003), (0, 1)))[
+        :, None
+    ]
     return colors

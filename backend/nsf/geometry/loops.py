@@ -48,7 +48,10 @@ def cut_away(
     pairs, numbers = np.unique(np.sort([[a, a], [b, c]], 0).reshape(2, -1).T, axis=0, return_inverse=True)
     ab, ac = len(levels) + numbers.reshape(2, -1)
     first, second = np.abs(levels[pairs]).T + 1e-12
-    trimmed = [np.stack(each, 1)[which] for each, which in (((a, ab, ac), ~lone_gone), ((ab, b, c), lone_gone), ((ab, c, ac), lone_gone))]
+    trimmed = [
+        np.stack(each, 1)[which]
+        for each, which in (((a, ab, ac), ~lone_gone), ((ab, b, c), lone_gone), ((ab, c, ac), lone_gone))
+    ]
     loops = chained(np.where(lone_gone, ac, ab), np.where(lone_gone, ab, ac))
     shares = (first / (first + second)).clip(_LEAST_SHARE, 1 - _LEAST_SHARE)
     return np.concatenate([faces[counts == 0], *trimmed]), pairs, shares, loops
@@ -67,11 +70,15 @@ def sewn(loop: np.ndarray, turns: np.ndarray, other: np.ndarray, other_turns: np
         angles = np.angle(np.exp(1j * sense * (angles - zero)))
         start = np.abs(angles).argmin()
         progress = np.maximum.accumulate(np.unwrap(np.roll(angles, -start)))
-        rings.append((np.append(np.roll(ring, -start), ring[start]), (progress + np.append(progress[1:], 2 * np.pi)) / 2))
+        rings.append(
+            (np.append(np.roll(ring, -start), ring[start]), (progress + np.append(progress[1:], 2 * np.pi)) / 2)
+        )
     (loop, steps), (other, other_steps) = rings
     own = np.append(steps, other_steps).argsort(kind="stable") < len(steps)
     i, j = np.cumsum(own), np.cumsum(~own)
-    return np.where(own[:, None], np.stack([loop[i], loop[i - 1], other[j]], 1), np.stack([other[j - 1], other[j], loop[i]], 1))
+    return np.where(
+        own[:, None], np.stack([loop[i], loop[i - 1], other[j]], 1), np.stack([other[j - 1], other[j], loop[i]], 1)
+    )
 
 
 def winding(turns: np.ndarray) -> int:

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from nsf.body.clip import Motion
 from nsf.avatar.rig import Rig
+from nsf.body.clip import Motion
 from nsf.body.face import Material
 from nsf.geometry.mesh import interpolate, neighbour_mean, smooth
 from nsf.geometry.nearest import closest_triangles

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from nsf.body.face import ARKIT
 from nsf.body.kinematics import axis_angles, matrices
 from nsf.body.model import Body
 from nsf.body.skeleton import SMPL
@@ -40,7 +41,6 @@ def shaped_face(
     """The template with the person's face, and the solved looks, among which are those of the `shots`."""
     surface, sharp = surface.to(CPU), observations.blur <= settings.fusion.face_blur
     start, fused = placed_face(surface), FusedHead(surface)
-    start = replace(start, mesh=replace(start.mesh, joints=start.mesh.joints.slice_scatter(surface.joints, end=len(SMPL))))
     looks = find_looks(start, capture, observations, track, settings, shots)
     some = [looks[frame] for frame in spread(list(looks), settings.face.shape_looks)]
     fitted, usual = fit_face(start, fused, some, 0 if sharp else observations.blur, settings.face)
@@ -65,7 +65,10 @@ def find_looks(
         if (photo := aligned_photo(capture, views[frame], full=True)) is None:
             return None
         multiple, placed = photo.shape[1] // camera.width, points @ heads[frame, :, :3].T + heads[frame, :, 3]
-        focal, centre = multiple * np.array([camera.fx, camera.fy]), multiple * (np.array([camera.cx, camera.cy]) + 0.5) - 0.5
+        focal, centre = (
+            multiple * np.array([camera.fx, camera.fy]),
+            multiple * (np.array([camera.cx, camera.cy]) + 0.5) - 0.5,
+        )
         expected, pixel = placed[:, :2] / placed[:, 2:] * focal + centre, float(placed[:, 2].mean() / focal[0])
         found = estimate_face_near(load_networks(), photo, expected, heads[frame, :2, 1], pixel)
         if found.presence < LEAST_PRESENCE or pixel * np.linalg.norm((found.points - expected).mean(0)) > FURTHEST:
@@ -73,7 +76,10 @@ def find_looks(
         return Look.of(photo, found.points, focal, centre, pixel, heads[frame], pivots[frame], turn_sigma)
 
     towards = -(heads[:, :, 2] * pivots[:, 1]).sum(1) / np.linalg.norm(pivots[:, 1], axis=1)
-    frontal, stride = [frame for frame in track.good if towards[frame] > face.frontal], max(round(capture.fps / face.rate), 1)
+    frontal, stride = (
+        [frame for frame in track.good if towards[frame] > face.frontal],
+        max(round(capture.fps / face.rate), 1),
+    )
     if track.still:
         chosen = spread(frontal, face.shape_looks)
     else:
@@ -87,9 +93,7 @@ def solved_looks(character: Character, looks: Looks, settings: FaceSettings) -> 
     return {frame: model.solved(look, settings) for frame, look in looks.items()}
 
 
-def followed_face(
-    character: Character, looks: Looks, track: Track, times: np.ndarray
-) -> tuple[Track, np.ndarray | None]:
+def followed_face(character: Character, looks: Looks, track: Track, times: np.ndarray) -> tuple[Track, Tensor | None]:
     """The track with the neck and head as the solved `looks` have them, and each view's expression (T, 52), if any.
 
     `times` (T,) are the views', in seconds.
@@ -113,11 +117,13 @@ def followed_face(
     chain = np.stack([above, neck @ world[:, NECK[0]], neck @ head @ world[:, NECK[1]]], 1)
     if track.given is None:
         states[:, 1 + np.array(NECK)] = axis_angles(chain[:, :-1].swapaxes(2, 3) @ chain[:, 1:])
-    return replace(track, states=upload(states, track.states.device)), expressions.reshape(-1, len(ARKIT)).astype("f4")
+    return replace(track, states=upload(states, track.states.device)), torch.from_numpy(expressions).float()
 
 
-def _in_time(values: np.ndarray, known: np.ndarray, times: np.ndarray, steady: float, otherwise: np.ndarray | int) -> np.ndarray:
-    """`values` (N, C) at the `known` times, smoothed over `steady` seconds at all `times`, and fading to `otherwise`."""
+def _in_time(
+    values: np.ndarray, known: np.ndarray, times: np.ndarray, steady: float, otherwise: np.ndarray | int
+) -> np.ndarray:
+    """`values` (N, C) at the `known` times, smoothed over `steady` seconds at all `times`, fading to `otherwise`."""
     gaps = np.abs(times[:, None] - known)
     nearest = gaps.min(1, keepdims=True)
     weights = np.exp((nearest**2 - gaps**2) / (2 * np.maximum(steady, nearest / 2) ** 2))

@@ -1,14 +1,19 @@
 """From what was learned to an avatar, with its texture, its captured motion and its report."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from nsf.avatar.avatar import Avatar
 from nsf.avatar.file import Fitted
 from nsf.avatar.report import Report
 from nsf.capture.recording import Capture
-from nsf.core.devices import describe_device
+from nsf.character.character import Character
+from nsf.character.hands import with_hands
+from nsf.core.devices import CPU, describe_device
 from nsf.pipeline.checks import check_avatar, guessed_parts
-from nsf.pipeline.painting import paint
+from nsf.pipeline.face import followed_face, shaped_face
+from nsf.pipeline.painting import choose_shots, paint
 from nsf.pipeline.presets import Preset
 from nsf.pipeline.separable import Learned
 from nsf.pipeline.stages import Stages
@@ -22,16 +27,39 @@ def finish(
     frames: range | None = None,
 ) -> Avatar:  # fmt: skip
     check_avatar(learned.fused.surface, learned.registration, learned.fused.track)
-    with stage("Texturing", share) as part:
-        uv, texture = paint(learned, capture, settings, part) if capture.has_color else (None, None)
-    fused, resolution = learned.fused, settings.fusion.resolution
+    surface, observations, track = learned.fused.surface, learned.fused.observations, learned.fused.track
+    shots = choose_shots(capture, observations.views, track.good, settings.texture.shots) if capture.has_color else []
+    with stage("Shaping the face and hands", 0.2 * share):
+        character, looks = shaped_face(surface, capture, observations, track, shots, settings)
+        track, expressions = followed_face(character, looks, track, np.array(observations.numbers) / capture.fps)
+        character = with_hands(character, surface.to(CPU)).to(surface.vertices.device)
+        learned = replace(learned, fused=replace(learned.fused, track=track))
+        fitted = Fitted(fingerprint(observations.views), track.states, expressions=expressions)
+        avatar = _untextured(learned, fitted, character, capture, frames, stage.seconds, settings)
+    if not capture.has_color:
+        return avatar
+    with stage("Texturing", 0.8 * share) as part:
+        uv, texture = paint(avatar, learned, capture, shots, looks, settings, part)
+    return replace(avatar, uv=uv, texture=texture)
+
+
+def _untextured(
+    learned: Learned, fitted: Fitted, character: Character, capture: Capture, frames: range | None,
+    seconds: dict[str, float], settings: Preset,
+) -> Avatar:  # fmt: skip
+    fused, resolution, numbers = learned.fused, settings.fusion.resolution, learned.fused.observations.numbers
     asked = [frame for frame in range(len(capture)) if frames is None or frame in frames]
-    report = _report(learned, asked, texture is not None, stage.seconds, settings)
-    motion = performance(learned.registration, fused.track, capture)
-    fitted = Fitted(fingerprint(fused.observations.views), fused.track.states)
-    return Avatar(
-        fused.surface, resolution, str(resolution), fused.body, learned.field, uv, texture, motion, fitted, report
+    report, motion = (
+        _report(learned, asked, capture.has_color, seconds, settings),
+        performance(learned.registration, fused.track, capture),
     )
+    acted = fitted.motion(numbers, numbers[fused.track.good[0]] + np.arange(len(motion.poses)), capture.fps)
+    motion = replace(motion, fingers=acted.fingers, expressions=acted.expressions)
+    avatar = Avatar(
+        fused.surface, resolution, str(resolution), fused.body, learned.field, None, None, motion, fitted, report,
+        character=character,
+    )  # fmt: skip
+    return replace(avatar, grafted=avatar.with_character(fused.surface))
 
 
 def _report(learned: Learned, asked: list[int], textured: bool, seconds: dict[str, float], settings: Preset) -> Report:

@@ -10,6 +10,7 @@ from nsf.capture.photos import aligned_photo
 from nsf.capture.recording import Capture
 from nsf.core.devices import upload
 from nsf.core.errors import NsfError
+from nsf.geometry.nearest import nearest_points
 from nsf.geometry.pixels import sample_image, sample_texture
 from nsf.pipeline.checks import LITTLE_SEEN
 from nsf.registration.correspondence import dot, take
@@ -54,9 +55,10 @@ def _other_colors(avatar: Avatar, capture: Capture, posed: Posed, rows: Rows) ->
     """The share of the seen points around which the colour is not the texture's. It is 0 without both."""
     if avatar.uv is None or avatar.texture is None or not capture.has_color:
         return 0.0
-    surface, surfels, views = avatar.surface, posed.model.surfels, posed.observations.views
-    places = avatar.uv.new_zeros(len(surface.vertices), 2).index_put_((surface.faces,), avatar.uv)
-    own, owners, pairs = sample_texture(avatar.texture, places[surfels.chosen]), [], []
+    mesh, surfels, views = avatar.finest, posed.model.surfels, posed.observations.views
+    places = avatar.uv.new_zeros(len(mesh.vertices), 2).index_put_((mesh.faces,), avatar.uv)
+    nearest = nearest_points(avatar.surface.vertices[surfels.chosen], mesh.vertices)[:, 0]
+    own, owners, pairs = sample_texture(avatar.texture, places[nearest]), [], []
     for row, frame in list(enumerate(posed.frames.tolist()))[::4]:
         if (photo := aligned_photo(capture, views[frame])) is not None:
             small = cv2.resize(photo, (capture.camera.width, capture.camera.height), interpolation=cv2.INTER_AREA)

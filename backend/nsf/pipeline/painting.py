@@ -1,39 +1,76 @@
 """The atlas and the texture of a fitted surface, from the capture's colour."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain, islice
 
+import cv2
 import numpy as np
+import torch
 from torch import Tensor
 
+from nsf.avatar.avatar import Avatar
 from nsf.avatar.rig import Rig
 from nsf.capture.photos import aligned_photo, color_for
 from nsf.capture.recording import Capture
 from nsf.capture.view import View
+from nsf.character.character import Character
+from nsf.character.face import onto_photo
+from nsf.character.retouching import retouched
+from nsf.core.devices import CPU, upload
 from nsf.core.progress import Progress
+from nsf.geometry.pixels import Coverage, to_bytes
+from nsf.pipeline.acting import acted_surface, own_folds
+from nsf.pipeline.face import Looks
 from nsf.pipeline.presets import Preset
-from nsf.pipeline.refine import refined_surfaces
 from nsf.pipeline.separable import Learned
-from nsf.texture.atlas import unwrap_body
+from nsf.texture.atlas import spread, surface_texels, unwrap_body
 from nsf.texture.bake import bake_texture
 from nsf.texture.shots import Shot
 from nsf.texture.vertex_colors import bake_vertex_colors
 
+GUTTERS = 1024  # A chart's own margin is this share of the atlas.
 _LATER_FRAMES = 8  # Where colour has a lower rate than depth, one of this many frames has it.
 
 
-def paint(learned: Learned, capture: Capture, settings: Preset, progress: Progress) -> tuple[Tensor, Tensor]:
-    """UVs (F, 3, 2) and the texture."""
-    surface, track, views = learned.fused.surface, learned.fused.track, learned.fused.observations.views
-    frames = choose_shots(capture, views, track.good, settings.texture.shots)
-    rig = Rig.of(surface, learned.field)
-    posed = list(refined_surfaces(rig, learned.registration, track, frames, settings.tracking))
-    shots = []
-    for frame, vertices in zip(progress.part(0.1, 0.2).over(frames), posed, strict=True):
+def paint(
+    avatar: Avatar, learned: Learned, capture: Capture, frames: Sequence[int], looks: Looks, settings: Preset,
+    progress: Progress,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """UVs (F, 3, 2) and the texture of the `avatar`'s finest mesh, from the views at `frames`."""
+    assert avatar.character is not None
+    mesh, character, views = avatar.finest, avatar.character.to(CPU), learned.fused.observations.views
+    rig, fusion, track = avatar.rig(), Rig.of(avatar.surface, avatar.field), learned.fused.track
+    motion, first = (
+        avatar.fitted.motion(range(len(views)), frames, capture.fps),
+        len(mesh.vertices) - len(character.mesh.vertices),
+    )
+    shots, folds = [], own_folds(rig, fusion, learned.registration, track, frames, settings.tracking)
+    for index, frame in enumerate(progress.part(0, 0.2).over(frames)):
+        vertices = acted_surface(rig, motion, index) + next(folds)
+        if frame in looks:
+            head = vertices[first:][character.head].numpy()
+            head[:, :2] += onto_photo(character, head, looks[frame], settings.face)
         if (color := aligned_photo(capture, views[frame], full=True)) is not None:
             shots.append(Shot.of(vertices, views[frame], color, color.shape[1] // capture.camera.width))
-    uv, bake = unwrap_body(surface), bake_vertex_colors if settings.paper else bake_texture
-    return uv, bake(surface, uv, shots, settings.texture, progress.part(0.3, 1))
+    uv, bake = unwrap_body(mesh, character.charts), bake_vertex_colors if settings.paper else bake_texture
+    texture = bake(mesh, uv, shots, settings.texture, progress.part(0.3, 1))
+    return uv, repainted_head(texture, uv, character, lambda colors, texels: retouched(colors, texels, bool(looks)))
+
+
+def repainted_head(
+    texture: Tensor, uv: Tensor, character: Character, paint: Callable[[Tensor, Coverage], Tensor]
+) -> Tensor:
+    """The `texture` of a grafted mesh, with what `paint` makes of the colours (N, 3) of the character's head."""
+    faces, image = character.mesh.faces, texture.cpu().numpy().copy()
+    count = int((faces[:, 0] < character.head.stop).sum())
+    texels = surface_texels(faces[:count], uv[-len(faces) :][:count].cpu(), len(image))
+    flat, own = image.reshape(-1, 3), np.zeros(image.shape[:2], np.uint8)
+    pixels = texels.pixels.numpy()
+    flat[pixels] = to_bytes(paint(torch.from_numpy(flat[pixels]).float(), texels)).numpy()
+    own.flat[pixels] = 1
+    beside = cv2.dilate(own, np.ones((2 * (len(image) // GUTTERS) + 1,) * 2, np.uint8)) > own
+    image[beside] = spread(image, own > 0)[beside]
+    return upload(image, texture.device)
 
 
 def choose_shots(capture: Capture, views: Sequence[View], good: Sequence[int], count: int) -> list[int]:

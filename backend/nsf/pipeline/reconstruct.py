@@ -6,19 +6,20 @@ import numpy as np
 import torch
 
 from nsf.avatar.avatar import Avatar
-from nsf.body.model import Body
+from nsf.avatar.file import Fitted
+from nsf.avatar.rig import Rig
 from nsf.capture.reading import open_capture
 from nsf.capture.recording import Capture
 from nsf.capture.segmentation.person import find_person
-from nsf.core.devices import upload
+from nsf.core.devices import CPU
 from nsf.core.progress import SILENT, Progress
 from nsf.frames_file import Frames
+from nsf.pipeline.acting import acted_surface, own_folds
+from nsf.pipeline.face import find_looks, followed_face, solved_looks
 from nsf.pipeline.identity import check_identity
 from nsf.pipeline.presets import PRESETS, Preset
-from nsf.pipeline.refine import refined_surfaces
 from nsf.pipeline.separable import field_registration
-from nsf.pipeline.world import at_frames
-from nsf.registration.observations import fingerprint, gather_observations
+from nsf.registration.observations import Observations, fingerprint, gather_observations
 from nsf.registration.solver import Registration
 from nsf.tracking.discontinuities import real_discontinuities
 from nsf.tracking.hypotheses import Search
@@ -45,31 +46,43 @@ def reconstruct_capture(
     views = find_person(capture, progress.part(0, 0.1, "Finding the person"), None, settings.segmentation)
     numbers, fine = [view.frame for view in views], settings.registration.fine_surfels
     is_fitted = fingerprint(views) == avatar.fitted.fingerprint
-    states = avatar.fitted.states
+    fitted = avatar.fitted
     if not (is_fitted and pose_only):
         observations = gather_observations(views, capture.camera, device, progress.part(0.1, 0.15, "Reading depth"))
         registration = field_registration(avatar.field, avatar.surface, observations, fine, settings)
         if is_fitted:
-            track = Track.of(observations, states, real_discontinuities(registration, states, settings.tracking))
+            track = Track.of(
+                observations, fitted.states, real_discontinuities(registration, fitted.states, settings.tracking)
+            )
         else:
             track = _track(avatar, registration, settings, progress.part(0.15, 0.6, "Tracking"))
             check_identity(avatar, capture, registration, track)
-        if rig.vertices is not avatar.surface.vertices and not pose_only:
-            surface = Body.of_one_shape(rig.vertices, rig.faces, rig.weights, rig.joints, rig.skeleton)
-            registration = field_registration(avatar.field, surface, observations, fine, settings)
-        states, registration = track.states, with_sigmas(registration, track, settings.tracking)
-        surfaces = refined_surfaces(rig, registration, track, range(len(views)), settings.tracking)
+            track, fitted = _acted(avatar, capture, observations, track, settings)
+        registration, fusion = with_sigmas(registration, track, settings.tracking), Rig.of(avatar.surface, avatar.field)
+        folds = own_folds(rig, fusion, registration, track, range(len(views)), settings.tracking)
 
     vertices = np.empty((len(capture), len(rig.vertices), 3), np.float32)
-    every, refined = upload(at_frames(states, numbers, range(len(capture))), device), set(() if pose_only else numbers)
+    motion, refined = fitted.motion(numbers, range(len(capture)), capture.fps), set(() if pose_only else numbers)
     for number in progress.part(0.6, 1, "Posing").over(range(len(capture))):
-        posed = next(surfaces) if number in refined else rig.posed(every[None, number, 1:], every[None, number, 0])[0]
-        np.matmul(posed.cpu().numpy(), capture.to_recorded.T.astype(np.float32), out=vertices[number])
+        posed = acted_surface(rig, motion, number) + (next(folds) if number in refined else 0)
+        np.matmul(posed.numpy(), capture.to_recorded.T.astype(np.float32), out=vertices[number])
     # A mirror image has its faces the other way round.
     corners = slice(None, None, -1 if np.linalg.det(capture.to_recorded) < 0 else 1)
     uv = None if rig.uv is None else rig.uv.cpu().numpy()[:, corners].copy()
     texture = None if rig.texture is None else rig.texture.cpu().numpy()
-    return Frames(vertices, rig.faces.cpu().numpy()[:, corners].copy(), uv, texture)
+    outer = None if rig.outer is None else rig.outer.cpu().numpy()
+    return Frames(vertices, rig.faces.cpu().numpy()[:, corners].copy(), uv, texture, outer=outer)
+
+
+def _acted(
+    avatar: Avatar, capture: Capture, observations: Observations, track: Track, settings: Preset
+) -> tuple[Track, Fitted]:
+    """With what the colour shows of the face."""
+    expressions = None
+    if character := avatar.character and avatar.character.to(CPU):
+        looks = solved_looks(character, find_looks(character, capture, observations, track, settings), settings.face)
+        track, expressions = followed_face(character, looks, track, np.array(observations.numbers) / capture.fps)
+    return track, Fitted("", track.states, expressions=expressions)
 
 
 def _track(avatar: Avatar, fine: Registration, settings: Preset, progress: Progress) -> Track:

@@ -31,21 +31,26 @@ _TEXELS_AT_ONCE = 1 << 20  # Each takes about 150 bytes while it is worked on.
 _LARGEST_FACE = 3e-5  # Square metres, on average: edges of about 8 mm.
 
 
-def unwrap_body(body: Body) -> Tensor:
-    """`unwrap`, with the person's face in a larger chart of its own."""
-    return unwrap(body.vertices, body.faces, face_of(body)[body.faces].all(1))
+def unwrap_body(body: Body, given: Tensor | None = None) -> Tensor:
+    """`unwrap`, with the person's face in a larger chart of its own, unless that is among the `given` ones."""
+    return unwrap(body.vertices, body.faces, face_of(body)[body.faces].all(1) if given is None else None, given)
 
 
-def unwrap(vertices: Tensor, faces: Tensor, portrait: Tensor | None = None) -> Tensor:
+def unwrap(vertices: Tensor, faces: Tensor, portrait: Tensor | None = None, given: Tensor | None = None) -> Tensor:
     """UVs (F, 3, 2) in the unit square, in charts that keep clear of each other, at a nearly even density.
 
-    The faces of a `portrait` (F,) are denser, and are kept together as they are seen from +z.
+    The faces of a `portrait` (F,) are denser, and are kept together as they are seen from +z. The last G faces
+    may be `given` (G, 3, 2) already laid flat, in the units of `vertices`.
     """
+    ready = np.zeros((0, 3, 2), np.float32) if given is None else given.cpu().numpy()
+    faces = faces[: len(faces) - len(ready)]
     enlarged = np.zeros(len(faces), bool) if portrait is None else portrait.cpu().numpy()
     device, vertices, faces = vertices.device, vertices.detach().float().cpu(), faces.cpu()
     mean = neighbour_mean(faces, len(vertices))
     fineness = len(faces) / 50_000  # Steps of diffusion that reach a given share of the surface grow with this.
-    vertices = (vertices - vertices.mean(0)) / (vertices.amax(0) - vertices.amin(0)).max()
+    extent = float((vertices.amax(0) - vertices.amin(0)).max())
+    vertices, (ready_charts, ready_across) = (vertices - vertices.mean(0)) / extent, _islands(ready)
+    ready_across = np.where(ready_across < 0, -1, ready_across + len(faces))
     relaxed = smooth(vertices, mean, min(4, round(1.5 * fineness)))  # Opens up the slivers of marching cubes.
     broad = smooth(vertex_normals(relaxed, faces), mean, min(60, round(12 * fineness)))[faces].sum(1).numpy()
     own = normalize(face_areas(relaxed, faces), eps=1e-30).numpy() @ _FRAMES[:, 2].T
@@ -59,13 +64,26 @@ def unwrap(vertices: Tensor, faces: Tensor, portrait: Tensor | None = None) -> T
     piece = _cut_sprawling(patch, (flat[:, 0, :2] + flat[:, 1, :2] + flat[:, 2, :2]) / 3)
     while True:
         chart = _charts(piece + len(faces) * layer, across)
-        uv = _lay_out(flat[..., :2], chart, across)
-        hidden = _hidden(uv, flat[..., 2])
+        uv = _lay_out(
+            np.concatenate([flat[..., :2], ready / extent]),
+            np.append(chart, chart.max() + 1 + ready_charts),
+            np.concatenate([across, ready_across]),
+        )
+        hidden = _hidden(uv[: len(faces)], flat[..., 2])
         if not hidden.any() or layer.max() == _MOST_LAYERS:
             return torch.from_numpy(uv).to(device)
         for _ in range(3):  # Also the faces that overlap by less than the check can see.
             hidden |= (hidden[across] & (chart[across] == chart[:, None]) & (across >= 0)).any(1)
         layer[hidden] = layer.max() + 1
+
+
+def _islands(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `_charts` and `_faces_across` of faces (F, 3, 2) that are joined wherever their corners meet."""
+    if not len(flat):
+        return np.zeros(0, int), np.zeros((0, 3), int)
+    welded = np.unique(np.ascontiguousarray(flat).view(np.int64), return_inverse=True)[1].reshape(-1, 3)
+    across = _faces_across(torch.from_numpy(welded))
+    return _charts(np.zeros(len(flat)), across), across
 
 
 def _faces_across(faces: Tensor) -> np.ndarray:
