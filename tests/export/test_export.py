@@ -1,8 +1,5 @@
 """Exported files, judged by Khronos's validator and by importing them into Blender and trimesh."""
 
-import json
-import shutil
-import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +8,7 @@ import torch
 import trimesh
 from scipy.spatial.transform import Rotation
 
+from export.players import assert_valid
 from motion.walking import positions, walk
 from nsf.avatar.rig import Rig
 from nsf.body.clip import Motion
@@ -26,10 +24,6 @@ from nsf.motion.animation import animate, write_animation
 MOTION = walk(seconds=0.5, fps=24)[0]
 MOTION.poses[:, 0, 1] = np.linspace(2.5, 4, len(MOTION.poses))
 TO_BLENDER = np.array([[1, 0, 0], [0, 0, 1], [0, -1, 0]])
-VALIDATE = """
-require("gltf-validator").validateBytes(new Uint8Array(require("fs").readFileSync(process.argv[1])))
-    .then(report => console.log(JSON.stringify(report.issues.messages)))
-"""
 
 
 @pytest.fixture(scope="module")
@@ -62,17 +56,6 @@ def bpy():
     module.ops.wm.read_factory_settings(use_empty=True)
     module.context.scene.render.fps = 24
     return module
-
-
-def assert_valid(path):
-    """Found through NODE_PATH, after `npm install gltf-validator`."""
-    if (
-        not shutil.which("node")
-        or subprocess.run(["node", "-e", "require('gltf-validator')"], capture_output=True).returncode
-    ):
-        pytest.skip("needs the npm package gltf-validator")
-    messages = json.loads(subprocess.run(["node", "-e", VALIDATE, path], capture_output=True, check=True).stdout)
-    assert [message for message in messages if message["severity"] < 2] == []
 
 
 def vertices_in_blender(bpy, name, frame):

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import trimesh
 
+from export.players import assert_valid, document_of
+from motion.test_motion_face import ROWS, text_of
 from motion.walking import Style, bvh_text, jump, walk, worst_drift
-from nsf import Avatar
+from nsf import Avatar, animate, load_motion
 from nsf.cli import main
 
 
@@ -58,3 +60,34 @@ def test_the_output_is_checked_before_any_input_is_opened(tmp_path, capsys, outp
     (tmp_path / "walk.npz").write_text("earlier")
     assert run("animate", tmp_path / "absent.nsf", tmp_path / "walk.npz", "-o", tmp_path / output) == 1
     assert message in capsys.readouterr().err and (tmp_path / "walk.npz").read_text() == "earlier"
+
+
+def test_a_performance_saved_as_bvh_loads_back(avatar_file, tmp_path):
+    assert run("animate", avatar_file, "-o", tmp_path / "me.bvh") == 0
+    avatar = Avatar.load(avatar_file)
+    rig, again = avatar.rig("body"), load_motion(tmp_path / "me.bvh", avatar.joints.numpy())
+    assert np.abs(animate(rig, again).joints - animate(rig, avatar.performance).joints).max() < 1e-4
+
+
+def test_motions_become_clips_with_their_names_and_the_face_take(avatar_file, tmp_path):
+    (tmp_path / "take.csv").write_text(text_of(ROWS))
+    paths = [tmp_path / name for name in ("walk.bvh", "walk.txt")]
+    for path in paths:
+        path.write_text(bvh_text(walk(seconds=0.3)[0], Style()))
+    options = "--face", tmp_path / "take.csv", "--bones", "unreal", "--keys", 2, "--mesh", "128"
+    assert run("animate", avatar_file, *paths, "-o", tmp_path / "me.glb", *options) == 0
+    document = document_of(tmp_path / "me.glb")
+    assert [clip["name"] for clip in document["animations"]] == ["walk", "walk_2"]
+    mesh = document["meshes"][0]
+    assert len(mesh["weights"]) <= 55 and mesh["weights"][mesh["extras"]["targetNames"].index("jawOpen")] > 0
+    assert_valid(tmp_path / "me.glb")
+
+
+def test_an_old_avatar_becomes_a_vrm_with_its_licence(tmp_path, capsys):
+    avatar, options = Path(__file__).parents[1] / "avatar/version2.nsf", ("--name", "Ada", "--allow", "sharing,profit")
+    assert run("export", avatar, "-o", tmp_path / "me.vrm", *options) == 0 and "cannot blink" in capsys.readouterr().err
+    meta = document_of(tmp_path / "me.vrm")["extensions"]["VRMC_vrm"]["meta"]
+    assert (meta["name"], meta["allowRedistribution"], meta["commercialUsage"]) == ("Ada", True, "personalProfit")
+    assert run("export", avatar, "-o", tmp_path / "me.glb", *options) == 1 and "--allow" in capsys.readouterr().err
+    assert run("animate", avatar, "a.bvh", "b.bvh", "-o", tmp_path / "me.npz") == 1
+    assert "only one motion" in capsys.readouterr().err and len(list(tmp_path.iterdir())) == 1

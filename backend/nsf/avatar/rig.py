@@ -53,6 +53,8 @@ class Rig:
     """(F,) bool: false for the faces inside the head."""
     detail: Callable[[], Body] | None = None
     """Makes a finer mesh of the same surface, for `normal_map`."""
+    garment: Tensor | None = None
+    """(V,) bool: the vertices of a loose garment."""
 
     @staticmethod
     def of(surface: Body, field: SurfaceField, uv: Tensor | None = None, texture: Tensor | None = None) -> "Rig":
@@ -65,6 +67,14 @@ class Rig:
     def key_weights(self, poses: Tensor) -> Tensor:
         """(T, K) for axis-angle `poses` (T, J, 3)."""
         return self.encoder(to_matrix(poses[:, : len(SMPL)]))
+
+    def weights_of(self, motion: Motion) -> Tensor:
+        """The keys' weights (T, K) throughout a motion."""
+        return self.key_weights(self.poses_of(motion))
+
+    @property
+    def key_names(self) -> list[str]:
+        return [f"clothes_{key:02}" for key in range(len(self.keys))]
 
     def shaped(self, poses: Tensor, expressions: Tensor | None = None) -> Tensor:
         """Vertices (T, V, 3) with the offsets of `poses` (T, J, 3) and `expressions` (T, 52), before skinning."""

@@ -27,6 +27,7 @@ class Container:
 
     def __init__(self) -> None:
         self.lists: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        self.extensions: dict[str, dict[str, Any]] = {}
         self._chunks: list[bytes] = []
         self._size = 0
 
@@ -73,6 +74,10 @@ class Container:
     def write(self, path: Path) -> None:
         asset = {"version": "2.0", "generator": f"Blender NSF {__version__}"}
         document = {"asset": asset, "scene": 0, "buffers": [{"byteLength": self._size}], **self.lists}
+        if used := sorted(
+            {*self.extensions, *(name for node in self.lists["nodes"] for name in node.get("extensions", ()))}
+        ):
+            document |= {"extensionsUsed": used, "extensions": self.extensions}
         text = json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
         text += b" " * (-len(text) % 4)
         total = 28 + len(text) + self._size

@@ -1,4 +1,4 @@
-"""One mesh as binary glTF, with any of: texture, morph targets, skin, animation and camera. y is up."""
+"""One mesh as binary glTF, with any of: materials, morph targets, skin, animation and camera. y is up."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,12 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.spatial.transform import Rotation
 
+from nsf.body.kinematics import as_rotations, axis_angles, turned
+from nsf.core.errors import NsfError
 from nsf.export.container import INDICES, VERTICES, Container, indices
-from nsf.export.surface import TexturedMesh, png
+from nsf.export.materials import add_materials
+from nsf.export.surface import TexturedMesh
+from nsf.texture.normal_map import corner_frames
 
 _NEGLIGIBLE = 2e-6  # Of the mesh's size: a morph target's offsets below this are left out.
+_UNMOVED = 2e-5  # Metres in its parent, below which a bone only turns.
 
 
 @dataclass(frozen=True)
@@ -25,18 +31,26 @@ class Morphs:
 
 @dataclass(frozen=True)
 class Skin:
-    """Joints whose axes at rest are the world's. The first is the root."""
+    """Bones, each given by the matrix from its own axes to the world's, without scale. The first is the root."""
 
     names: Sequence[str]
     parents: Sequence[int]
-    joints: np.ndarray
-    """(J, 3) at rest."""
+    bind: np.ndarray
+    """(B, 4, 4) where they leave the mesh as it is."""
     weights: np.ndarray
-    """(V, J); the four largest of a row are kept."""
-    poses: np.ndarray | None = None
-    """(T, J, 3) axis-angle rotations, each relative to its parent."""
-    translations: np.ndarray | None = None
-    """(T, 3) positions of the root."""
+    """(V, B); the four largest of a row are kept."""
+    rest: np.ndarray | None = None
+    """(B, 4, 4) while no clip plays; by default `bind`."""
+    frames: np.ndarray | None = None
+    """(T, B, 4, 4)"""
+
+
+@dataclass(frozen=True)
+class GltfClip:
+    name: str
+    fps: float
+    frames: slice
+    """Its part of the T frames of the morphs, the skin and the camera."""
 
 
 @dataclass(frozen=True)
@@ -66,12 +80,30 @@ def write_glb(
     skin: Skin | None = None,
     camera: CameraPath | None = None,
     fps: float | None = None,
+    clips: Sequence[GltfClip] = (),
     name: str = "Mesh",
 ) -> None:
-    """Write `surface`, animated if `fps` is given. Its first V vertices are the surface's; uv seams add more."""
+    """Write `surface` with its `clips`, or with one of all frames if `fps` is given.
+
+    The first V vertices of the first primitive are the surface's; uv seams add more.
+    """
+    clips = [GltfClip(name, fps, slice(None))] if fps else clips
+    build_glb(surface, morphs=morphs, skin=skin, camera=camera, clips=clips, name=name).write(Path(path))
+
+
+def build_glb(
+    surface: TexturedMesh,
+    *,
+    morphs: Morphs | None = None,
+    skin: Skin | None = None,
+    camera: CameraPath | None = None,
+    clips: Sequence[GltfClip] = (),
+    name: str = "Mesh",
+) -> Container:
+    """The mesh is node 0."""
     glb = Container()
     morphs = morphs if morphs is not None and len(morphs.offsets) else None
-    if morphs and fps:
+    if morphs and clips:
         morphs = _within_0_and_1(morphs)
     size = float(np.ptp(surface.vertices, axis=0).max())
     node = glb.add("nodes", name=name, mesh=_add_mesh(glb, surface, morphs, skin, name, size))
@@ -84,10 +116,10 @@ def write_glb(
     if camera:
         reach = float(np.linalg.norm(camera.positions - surface.vertices.mean(0), axis=1).max()) + size
         roots.append(_add_camera(glb, camera, reach, tracks))
-    if fps and tracks:
-        _add_animation(glb, tracks, fps, name)
+    for clip in clips if tracks else ():
+        _add_animation(glb, [(node, path, values[clip.frames]) for node, path, values in tracks], clip.fps, clip.name)
     glb.add("scenes", nodes=roots)
-    glb.write(Path(path))
+    return glb
 
 
 def _names(morphs: Morphs) -> list[str]:
@@ -113,53 +145,67 @@ def _add_mesh(
     glb: Container, surface: TexturedMesh, morphs: Morphs | None, skin: Skin | None, name: str, size: float
 ) -> int:
     origins, faces, uv = surface.split_at_seams()
-    attributes = {
-        "POSITION": glb.accessor(surface.vertices[origins].astype(np.float32), VERTICES, bounds=True),
-        "NORMAL": glb.accessor(surface.normals()[origins], VERTICES),
-    }
-    shading: dict[str, Any] = {"metallicFactor": 0, "roughnessFactor": 0.8}
-    if uv is not None:
-        attributes["TEXCOORD_0"] = glb.accessor(uv * (1, -1) + (0, 1), VERTICES)
-    if uv is not None and surface.texture is not None:
-        image = glb.add("images", name=name, mimeType="image/png", bufferView=glb.view(png(surface.texture)))
-        clamped = glb.add("samplers", wrapS=33071, wrapT=33071)
-        shading["baseColorTexture"] = {"index": glb.add("textures", source=image, sampler=clamped)}
+    attributes = {"POSITION": surface.vertices[origins].astype(np.float32)}
+    if uv is not None and surface.normal_map is not None:
+        normals, corners = corner_frames(*map(torch.tensor, (surface.vertices, surface.faces, surface.uv)))
+        tangents = np.tile(np.array([1, 0, 0, 1], np.float32), (len(origins), 1))
+        tangents[faces] = corners.numpy()
+        attributes |= {"NORMAL": normals.numpy()[origins], "TANGENT": tangents}
     else:
-        shading["baseColorFactor"] = [0.6, 0.6, 0.6, 1]
+        attributes["NORMAL"] = surface.normals()[origins]
+    if uv is not None:
+        attributes["TEXCOORD_0"] = uv * (1, -1) + (0, 1)
     if skin:
         padded = np.pad(skin.weights, ((0, 0), (0, max(4 - len(skin.names), 0))))
         joints = np.argpartition(-padded, 3, axis=1)[:, :4]
         weights = np.take_along_axis(padded, joints, 1).astype(np.float32)
         joints = (joints * (weights > 0)).astype(np.uint8 if len(skin.names) <= 256 else np.uint16)
-        attributes["JOINTS_0"] = glb.accessor(joints[origins], VERTICES)
-        attributes["WEIGHTS_0"] = glb.accessor((weights / weights.sum(1, keepdims=True))[origins], VERTICES)
-    primitive: dict[str, Any] = {
-        "attributes": attributes,
-        "indices": glb.accessor(indices(faces.ravel(), len(origins)), INDICES),
-        "material": glb.add("materials", name=name, pbrMetallicRoughness=shading, doubleSided=True),
-    }
+        attributes |= {"JOINTS_0": joints[origins], "WEIGHTS_0": (weights / weights.sum(1, keepdims=True))[origins]}
+    primitives: list[dict[str, Any]] = []
+    for material, chosen in add_materials(glb, surface, name):
+        # The first has all vertices, so that they keep their order. Players hold each one's morph targets in full.
+        used = np.unique(faces[chosen]) if primitives else np.arange(len(origins))
+        primitive = {
+            "attributes": {
+                key: glb.accessor(values[used], VERTICES, bounds=key == "POSITION")
+                for key, values in attributes.items()
+            },
+            "indices": glb.accessor(indices(np.searchsorted(used, faces[chosen].ravel()), len(used)), INDICES),
+            "material": material,
+        }
+        if morphs:
+            rows, least = origins[used], _NEGLIGIBLE * size
+            primitive["targets"] = [{"POSITION": glb.offsets(key.take(rows, 0), least)} for key in morphs.offsets]
+        primitives.append(primitive)
     if morphs is None:
-        return glb.add("meshes", name=name, primitives=[primitive])
-    primitive["targets"] = [
-        {"POSITION": glb.offsets(key.take(origins, 0), _NEGLIGIBLE * size)} for key in morphs.offsets
-    ]
+        return glb.add("meshes", name=name, primitives=primitives)
     extras = {"targetNames": _names(morphs)}
-    return glb.add("meshes", name=name, primitives=[primitive], weights=morphs.weights[0].tolist(), extras=extras)
+    return glb.add("meshes", name=name, primitives=primitives, weights=morphs.weights[0].tolist(), extras=extras)
 
 
 def _add_skin(glb: Container, skin: Skin, name: str, tracks: list[_Track]) -> int:
-    first = len(glb.lists["nodes"])
+    first, rest = len(glb.lists["nodes"]), skin.bind if skin.rest is None else skin.rest
+    frames = rest[None] if skin.frames is None else np.concatenate([rest[None], skin.frames])
+    if not np.isfinite(frames).all():
+        raise NsfError("The skeleton or its animation holds a NaN, which glTF cannot store.", "Fit it again.")
     for joint, parent in enumerate(skin.parents):
-        offset = skin.joints[joint] - (skin.joints[parent] if parent >= 0 else 0)
+        turns, places = frames[:, joint, :3, :3], frames[:, joint, :3, 3]
+        if parent >= 0:
+            undone = frames[:, parent, :3, :3].swapaxes(1, 2)
+            turns, places = undone @ turns, turned(undone, places - frames[:, parent, :3, 3])
+        rotations = _quaternions(as_rotations(axis_angles(turns)))
         children = [first + child for child, above in enumerate(skin.parents) if above == joint]
-        node = glb.add("nodes", name=skin.names[joint], translation=offset.tolist(), children=children or None)
-        if skin.poses is not None:
-            tracks.append((node, "rotation", _quaternions(Rotation.from_rotvec(np.array(skin.poses[:, joint])))))
-    if skin.translations is not None:
-        tracks.append((first, "translation", skin.translations))
-    unbind = np.tile(np.eye(4), (len(skin.joints), 1, 1))
-    unbind[:, 3, :3] = -skin.joints  # glTF stores matrices column by column.
-    nodes = list(range(first, first + len(skin.joints)))
+        place = {
+            "translation": places[0].tolist(),
+            "rotation": rotations[0].tolist() if rotations[0, :3].any() else None,
+        }
+        node = glb.add("nodes", name=skin.names[joint], **place, children=children or None)
+        if skin.frames is not None:
+            tracks.append((node, "rotation", rotations[1:]))
+            if np.abs(places - places[0]).max() > _UNMOVED:
+                tracks.append((node, "translation", places[1:]))
+    unbind = np.linalg.inv(skin.bind.astype(float)).swapaxes(1, 2)  # glTF stores matrices column by column.
+    nodes = list(range(first, first + len(skin.names)))
     return glb.add("skins", name=name, joints=nodes, skeleton=first, inverseBindMatrices=glb.accessor(unbind))
 
 

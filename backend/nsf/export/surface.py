@@ -1,4 +1,4 @@
-"""What every format stores: a triangle mesh with an optional texture."""
+"""What every format stores: a triangle mesh with optional maps."""
 
 from dataclasses import dataclass
 
@@ -19,6 +19,12 @@ class TexturedMesh:
     """(F, 3, 2); v = 0 is the bottom row."""
     texture: np.ndarray | None = None
     """(H, W, 3) sRGB uint8; needs `uv`."""
+    materials: np.ndarray | None = None
+    """(F,): each face's `Material`."""
+    normal_map: np.ndarray | None = None
+    """(H, W, 3) uint8 in the frames of `corner_frames`."""
+    roughness_map: np.ndarray | None = None
+    """(H, W) uint8, in place of the materials' own."""
 
     def normals(self) -> np.ndarray:
         """(V, 3), all of unit length, even where a vertex has no area around it."""
@@ -46,4 +52,23 @@ class TexturedMesh:
 
 
 def png(image: np.ndarray) -> bytes:
-    return cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes()
+    return _encoded(image, ".png")
+
+
+def jpeg(image: np.ndarray) -> bytes:
+    """With colour at full resolution, or it would bleed across the edges of UV islands."""
+    return _encoded(
+        image,
+        ".jpg",
+        cv2.IMWRITE_JPEG_QUALITY,
+        92,
+        cv2.IMWRITE_JPEG_SAMPLING_FACTOR,
+        cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444,
+    )
+
+
+def _encoded(image: np.ndarray, suffix: str, *settings: int) -> bytes:
+    """RGB (H, W, 3) or grey (H, W)."""
+    return cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image, settings)[
+        1
+    ].tobytes()

@@ -31,6 +31,8 @@ class MotionFacts(Message):
     unit: str | None = None
     angles: str | None = None
     source_fps: float | None = None
+    zero_hands: str | None = None
+    hand_model: str | None = None
 
 
 NOTHING_STATED = MotionFacts()
