@@ -92,13 +92,13 @@ def test_without_colour_a_ragged_head_in_a_cut_out_is_not_cut_flat_and_a_whole_o
         assert np.mean(view.depth_mm[~view.mask] == EMPTY_RAY) > 0.99
 
 
-@pytest.mark.parametrize(("zoom", "shift"), [(1, (3, -2)), (0.9, (14, 6)), (1.25, (-6, 0))])
+@pytest.mark.parametrize(("zoom", "shift"), [(1, (3, -2)), (0.9, (14, 6)), (1.25, (-6, 0)), (1.03, (0, 0))])
 def test_colour_that_is_offset_and_zoomed_is_put_back(zoom, shift):
     takes = turn_of(distance=2.3)
     moved = [misaligned(take, zoom, shift) for take in takes]
     with collected_notes() as notes:
         views = assert_follows(moved)
-    assert "pixels off" in notes[0]
+    assert ("pixels off" if any(shift) else "magnified") in notes[0]
     for view, take in zip(views, takes, strict=True):
         truth = (zoom - 1) * (take.joints - (CAMERA.cx, CAMERA.cy)) + shift
         assert np.abs(view.alignment.shift(take.joints) - truth).max() < 1
@@ -119,6 +119,18 @@ def test_colour_that_is_late_or_early_is_put_back(delay):
     assert len(views) == 24 and {view.alignment.delay for view in views} == {delay}
     assert np.array_equal(aligned_photo(capture, views[9]), takes[9].color)
     assert aligned_photo(capture, views[-1 if delay > 0 else 0]) is None
+    stepped = find_person(capture, frames=range(1, 22, 3))
+    assert len(stepped) == 7 and all(view.alignment.delay == delay and view.keypoints for view in stepped)
+
+
+def test_hair_and_soles_without_depth_do_not_pass_for_a_zoom():
+    random, takes = np.random.default_rng(0), []
+    for take in turn_of(room=False):
+        wobble = (cv2.resize(random.normal(0, 1.2, (24, 26)), (320, 288)) for _ in range(2))
+        y, x = (np.float32(each) for each in np.indices((288, 320)) + list(wobble))
+        kept = (take.height > 0.05) & (take.height < TOP - 0.05)
+        takes.append(replace(take, depth=cv2.remap(take.depth * kept, x, y, cv2.INTER_NEAREST)))
+    assert find_person(recording(takes))[0].alignment.zoom == 1
 
 
 def test_a_long_take_with_good_depth_has_its_colour_read_in_few_frames():
@@ -194,6 +206,15 @@ def test_two_people_in_turn_without_colour_are_told_by_their_height():
     other = [film(somebody(turn, size=0.92)) for turn in range(0, 360, 90)]
     with pytest.raises(NsfError, match=r"two people in turn.*--frames 0-23 or --frames 24-43"):
         find_person(recording([*turn_of(24), *other * 5], color=False))
+    with pytest.raises(NsfError, match=r"two people in turn.*--frames 0-7 or --frames 8-11"):
+        find_person(recording([*turn_of(), *other], color=False))
+
+
+def test_without_colour_raised_arms_or_hair_without_depth_are_no_second_person():
+    raised = [film(somebody(turn, arms=-75), distance=2.6) for turn in range(0, 360, 90)]
+    hairless = [without_depth(take, TOP - 0.12, 3)[0] for take in turn_of()[3:7]]
+    for takes in ([*turn_of(4, distance=2.6), *raised], [*turn_of(), *hairless]):
+        assert len(find_person(recording(takes, color=False))) == len(takes)
 
 
 @pytest.mark.parametrize("color", [True, False])

@@ -18,6 +18,7 @@ from nsf.geometry.mesh import vertex_normals
 from nsf.geometry.rotations import to_matrix
 from nsf.pipeline.world import performance, with_rest_pose
 from nsf.registration.state import moved, state_bones
+from nsf.registration.terms.contour import Contour
 from nsf.tracking.hypotheses import Search
 from nsf.tracking.initialise import initialise
 from nsf.tracking.nonrigid import shared_offsets
@@ -45,7 +46,7 @@ def test_exact_depth_needs_no_contour():
 
 def test_hair_without_depth_is_grown_from_the_outline():
     hairy = with_hair(0.04)
-    registration = against(in_color(film(TURN, hairy), TURN, dark=lambda rows: rows[:22])).with_contour()
+    registration = against(in_color(film(TURN, hairy), TURN, dark=lambda rows: rows[:22])).with_term(Contour())
     offsets = shared_offsets(registration, stills(registration, TURN), SETTINGS)
     grown = BODY.vertices + registration.model.surfels.to_vertices(offsets)
     assert abs(grown[:, 1].max() - hairy.vertices[:, 1].max()) < 0.012

@@ -56,3 +56,8 @@ class View:
     """Where the colour of this view is found. `photos.aligned_photo` applies it."""
     slack: int = 0
     """Pixels by which the depth's own outline may be wrong, as it is in smooth or resampled depth."""
+
+    def crop(self, image: np.ndarray, scale: int) -> np.ndarray:
+        """The view's part of a whole frame's `image`, which has `scale` pixels across each of the depth's."""
+        height, width = self.mask.shape
+        return image[self.top * scale : (self.top + height) * scale, self.left * scale : (self.left + width) * scale]

@@ -56,10 +56,20 @@ def _gaps(mesh: Body, offsets: Tensor, bones: Tensor, view: View) -> Tensor:
     fine = torch.cat([(projected[:, :2] + 0.5) * scale - 0.5, projected[:, 2:]], 1)
     covered = (rasterize(fine[None], mesh.faces, scale * height, scale * width)[1][0] >= 0).numpy()
     own = cv2.resize(signed_distance(covered) / scale, (width, height), interpolation=cv2.INTER_AREA)
-    head_on = (vertex_normals(posed, mesh.faces) * normalize(posed)).sum(1).abs()
-    rim, images = (head_on < GRAZING).nonzero()[:, 0], np.dstack([own, view.outline, outline_weights(view)])
-    inside, outside, trust = sample_image(torch.from_numpy(images), projected[rim, :2]).unbind(1)
-    pixel = projected[rim, 2] / camera.fx
-    gaps = (inside - outside) * pixel
-    trust = trust * (1 + inside * pixel / BAND).clamp(0, 1) / (1 + (gaps / FARTHEST) ** 4) ** 2
+    head_on = (vertex_normals(posed, mesh.faces) * normalize(posed)).sum(1)
+    images = np.dstack([own, view.outline, outline_weights(view)])
+    rim, gaps, trust = rim_gaps(projected, head_on, images, camera.fx)
+    trust = trust / (1 + (gaps / FARTHEST) ** 4) ** 2
     return posed.new_zeros(len(posed), 2).index_copy_(0, rim, torch.stack([trust * gaps, trust], 1))
+
+
+def rim_gaps(projected: Tensor, head_on: Tensor, images: np.ndarray, focal: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The vertices (N,) that may lie on the rim, the metres by which each should move outwards, and its weight.
+
+    `images` (h, w, 3) holds the signed distances in pixels to the mesh's outline and to the colour's, and a weight.
+    `head_on` (V,) is the cosine between the normal and the ray of each of the `projected` vertices (V, 3).
+    """
+    rim = (head_on.abs() < GRAZING).nonzero()[:, 0]
+    inside, outside, trust = sample_image(torch.from_numpy(images), projected[rim, :2]).unbind(1)
+    pixel = projected[rim, 2] / focal
+    return rim, (inside - outside) * pixel, trust * (1 + inside * pixel / BAND).clamp(0, 1)

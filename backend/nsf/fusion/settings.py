@@ -4,6 +4,32 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class BundleSettings:
+    photos: int = 16  # One for every 22 degrees of a turn.
+    fewest_photos: int = 3  # Fewer share too little of the surface.
+    # Each round's blur of the patterns, the gap at the rim that is an outlier, and the steps that smooth the surface's
+    # move. The first round moves only the poses.
+    rounds: tuple[tuple[float, float, int], ...] = (
+        (0.007, 0.03, 0),
+        (0.005, 0.03, 40),
+        (0.004, 0.02, 40),
+        (0.003, 0.015, 20),
+        (0.002, 0.01, 12),
+        (0.002, 0.01, 12),
+    )
+    matting_rounds: tuple[int, ...] = (1, 3)  # Before these, the outlines are found again with the mesh's help.
+    rim_sigma: float = 0.003  # Of an outline with full contrast.
+    pattern_sigma: float = 0.04  # As a share of the brightness: noise, and creases that the light shows differently.
+    pattern_weight: float = 0.4  # Of a vertex's pattern, against its lying on the rim.
+    measurements: float = 8500.0  # What a whole surface counts for in a pose: one for every 2 square centimetres.
+    pose_rows: int = 10_000  # In each photo. More give the same pose.
+    place_sigma: float = 0.01  # By which the depth may have misplaced the pelvis against the colour,
+    angle_sigma: float = 0.03  # and the radians by which it may have turned a joint.
+    move_sigma: float = 0.03  # Of a vertex in one round. It only holds those that no photo says anything about.
+    step: float = 0.7  # Poses and surface both answer the same errors, so each takes this share of its step.
+
+
+@dataclass(frozen=True)
 class FusionSettings:
     resolution: int = 512  # Of marching cubes: 6 mm, about a depth pixel on the person.
     frames: int = 100  # More only repeat each other's noise.
@@ -18,6 +44,7 @@ class FusionSettings:
     outline_frames: int = 16  # A view for every 22 degrees of a turn.
     outline_smoothing: tuple[int, ...] = (40, 12)  # Steps of each round, which carry a move about 3 and 1.5 cm.
     outline_doubt: float = 0.02  # The weight that holds a vertex. A rim beside the depth gives several times as much.
+    bundle: BundleSettings = BundleSettings()
 
     # The first surface, which only has to be good enough to track against
     first_frames: int = 40

@@ -61,6 +61,17 @@ def sample_image(image: Tensor, places: Tensor, mode: str = "bilinear") -> Tenso
     return grid_sample(image.permute(2, 0, 1)[None], grid[None, None], mode, "border", align_corners=False)[0, :, 0].T
 
 
+def clearance(region: np.ndarray, framed: bool = True) -> np.ndarray:
+    """Each pixel's distance to the nearest one outside `region`, or beyond the image if it is `framed`."""
+    padded = np.pad(region, 1, constant_values=not framed)
+    return cv2.distanceTransform(padded.view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1].clip(max=1e4)
+
+
+def behind_step(depth: np.ndarray, step: float) -> np.ndarray:
+    """The pixels that have a neighbour nearer by more than `step`. 0 is no depth."""
+    return depth - cv2.erode(np.where(depth > 0, depth, np.float32(1e6)), np.ones((3, 3), np.uint8)) > step
+
+
 def texel_places(uv: Tensor, height: int, width: int) -> Tensor:
     """`uv` (..., 2) as x and y in a texture's pixels."""
     return torch.stack([uv[..., 0] * width, (1 - uv[..., 1]) * height], -1) - 0.5

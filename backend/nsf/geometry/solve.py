@@ -1,6 +1,7 @@
 """Positive definite linear systems, solved without waiting on the device."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +17,38 @@ def inverse_root(hessian: Tensor) -> Tensor:
     """The lower triangular W (..., U, U) for which W^T W is the inverse of `hessian`."""
     identity = torch.eye(hessian.shape[-1], device=hessian.device)
     return torch.linalg.solve_triangular(torch.linalg.cholesky_ex(hessian).L, identity, upper=False)
+
+
+class Eliminated(NamedTuple):
+    """B sets of K unknowns, taken out of a system in which they meet only through U shared ones."""
+
+    root: Tensor
+    """(B, K, K)"""
+    coupling: Tensor
+    """(B, K, U)"""
+    slope: Tensor
+    """(B, K, 1)"""
+
+    @staticmethod
+    def of(hessian: Tensor, coupling: Tensor, gradient: Tensor) -> "Eliminated":
+        root = inverse_root(hessian)
+        return Eliminated(root, root @ coupling, root @ gradient[..., None])
+
+    def complement(self, hessian: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        """The Schur complement: the shared unknowns' normal equations (U, U) and (U,), as `less_gram` leaves them."""
+        rows = self.coupling.flatten(0, 1)
+        return less_gram(hessian, rows), gradient - self.slope.flatten() @ rows
+
+    def steps(self, shared: Tensor) -> Tensor:
+        """(B, K): how each set answers the `shared` step (U,)."""
+        return -(self.root.mT @ (self.slope + self.coupling @ shared[:, None]))[..., 0]
+
+
+def shared_newton_step(hessian: Tensor, gradient: Tensor, own: int) -> Tensor:
+    """Like `newton_step` for B systems, which have their first `own` unknowns to themselves and share the rest."""
+    apart = Eliminated.of(hessian[:, :own, :own], hessian[:, :own, own:], gradient[:, :own])
+    shared = newton_step(*apart.complement(hessian[:, own:, own:].sum(0), gradient[:, own:].sum(0)))
+    return torch.cat([apart.steps(shared), shared.expand(len(hessian), -1)], 1)
 
 
 def less_gram(matrix: Tensor, rows: Tensor, parts: int = 6) -> Tensor:

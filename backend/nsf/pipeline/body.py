@@ -53,8 +53,7 @@ class Tracked:
         if not any(self.track.outlined):
             return self
         clothed, contour = self.subject.clothed, replace(self.settings.registration.contour, count=CONTOUR_POINTS)
-        registration = replace(self.registration, settings=replace(self.settings.registration, contour=contour))
-        offsets = shared_offsets(registration.with_contour(), self.track, self.settings.tracking)
+        offsets = shared_offsets(self.registration.with_term(contour), self.track, self.settings.tracking)
         clothed = replace(clothed, vertices=clothed.vertices + self.subject.model.surfels.to_vertices(offsets))
         return replace(self, subject=self.subject.wearing(clothed))
 

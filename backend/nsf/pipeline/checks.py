@@ -60,7 +60,8 @@ def check_avatar(surface: Body, registration: Registration, track: Track) -> Non
     if not (colored := [frame for frame in track.good if registration.observations.with_keypoints[frame]]):
         return
     frames = upload(spread(colored, FRAMES), track.states.device)
-    residuals = registration.with_contour().with_keypoints().residuals(frames, track.states[frames], RobustScale(0.01))
+    in_color = registration.with_term(registration.settings.contour).with_term(registration.settings.keypoints)
+    residuals = in_color.residuals(frames, track.states[frames], RobustScale(0.01))
     sure = (registration.observations.keypoints[frames, 2] > Keypoints2d.least_confidence).sum(1)
     joints = (residuals["keypoints"].errors.unflatten(1, (2, -1)).amax(1) > STRAY).sum(1) / sure.clamp(min=4)
     outline = (residuals["contour"].errors > STRAY).float().mean(1) if any(track.outlined) else 0 * joints

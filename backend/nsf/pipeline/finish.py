@@ -14,6 +14,7 @@ from nsf.core.devices import CPU, describe_device
 from nsf.pipeline.checks import check_avatar, guessed_parts
 from nsf.pipeline.face import followed_face, shaped_face
 from nsf.pipeline.painting import choose_shots, paint
+from nsf.pipeline.photometric import on_photos
 from nsf.pipeline.presets import Preset
 from nsf.pipeline.separable import Learned
 from nsf.pipeline.stages import Stages
@@ -27,6 +28,8 @@ def finish(
     frames: range | None = None,
 ) -> Avatar:  # fmt: skip
     check_avatar(learned.fused.surface, learned.registration, learned.fused.track)
+    with stage("Matching the photos", 0.15 * share) as part:
+        learned = on_photos(learned, capture, settings, part)
     surface, observations, track = learned.fused.surface, learned.fused.observations, learned.fused.track
     shots = choose_shots(capture, observations.views, track.good, settings.texture.shots) if capture.has_color else []
     with stage("Shaping the face and hands", 0.2 * share):
@@ -38,7 +41,7 @@ def finish(
         avatar = _untextured(learned, fitted, character, capture, frames, stage.seconds, settings)
     if not capture.has_color:
         return avatar
-    with stage("Texturing", 0.8 * share) as part:
+    with stage("Texturing", 0.65 * share) as part:
         uv, texture = paint(avatar, learned, capture, shots, looks, settings, part)
     return replace(avatar, uv=uv, texture=texture)
 

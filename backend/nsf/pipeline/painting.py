@@ -46,7 +46,7 @@ def paint(
     )
     shots, folds = [], own_folds(rig, fusion, learned.registration, track, frames, settings.tracking)
     for index, frame in enumerate(progress.part(0, 0.2).over(frames)):
-        vertices = acted_surface(rig, motion, index) + next(folds)
+        vertices = acted_surface(rig, motion, index) + (0 if track.photometric else next(folds))
         if frame in looks:
             head = vertices[first:][character.head].numpy()
             head[:, :2] += onto_photo(character, head, looks[frame], settings.face)

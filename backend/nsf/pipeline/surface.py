@@ -77,7 +77,7 @@ def fuse_tracked(tracked: Tracked, capture: Capture, hem: float | None, progress
     surface = _on_outlines(tracked, surface)
     surface = hollowed(surface, bare, cloud, settings) if hem is None else surface
     body = Body.of_one_shape(body.vertices, body.faces, strongest_weights(body.weights), surface.joints)
-    return _on_floor(Fused(tracked.observations, tracked.track, surface, body, skinning))
+    return on_floor(Fused(tracked.observations, tracked.track, surface, body, skinning))
 
 
 def _skirted(tracked: Tracked, hem: float) -> Body:
@@ -134,7 +134,7 @@ def _on_outlines(tracked: Tracked, surface: Body) -> Body:
     return on_outlines(surface, keys, weights, state_bones(states, surface.joints), views, settings)
 
 
-def _on_floor(fused: Fused) -> Fused:
+def on_floor(fused: Fused) -> Fused:
     """Shoes have soles, so lift the rest pose until it stands on 0 again. Poses place the pelvis, and stay right."""
     lift, grid = pad(fused.surface.vertices[:, 1:2].amin(0), (1, 1)), fused.skinning.grid
     surface, body = (

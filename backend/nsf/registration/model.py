@@ -97,10 +97,8 @@ class ArticulatedModel(Geometry):
 def make_model(body: Body, surfels: Surfels) -> ArticulatedModel:
     body = body.on_body_joints()
     weights, device = body.weights[surfels.chosen], body.weights.device
-    subtrees = [SMPL.subtree(joint) for joint in (0, *range(len(SMPL)))]  # The translation carries all.
-    carried = [[float(joint in subtree) for joint in range(len(SMPL))] for subtree in subtrees]
     first, second = _sphere_weights(device)[constant(PAIRS, device).T]
-    shares = torch.cat([weights, first - second, torch.eye(len(SMPL), device=device)]) @ upload(carried, device).T
+    shares = torch.cat([weights, first - second, torch.eye(len(SMPL), device=device)]) @ carried_by(device)
     return ArticulatedModel(
         **vars(_geometry(body, surfels, weights, Spheres.inside(body))),
         surfels=surfels,
@@ -109,6 +107,12 @@ def make_model(body: Body, surfels: Surfels) -> ArticulatedModel:
         limbs=torch.stack([shares[: len(surfels), 1 + limb[0]] > 0.5 for limb in LIMBS]),
         sigmas=torch.zeros_like(weights[:, 0]),
     )
+
+
+def carried_by(device: torch.device) -> Tensor:
+    """(24, 25): 1 where a joint's bone moves with a row of the state. The translation carries all."""
+    subtrees = [SMPL.subtree(joint) for joint in (0, *range(len(SMPL)))]
+    return upload([[float(joint in subtree) for subtree in subtrees] for joint in range(len(SMPL))], device)
 
 
 def _geometry(body: Body, surfels: Surfels, weights: Tensor, spheres: Spheres) -> Geometry:

@@ -71,12 +71,18 @@ class Registration:
     def with_model(self, model: ArticulatedModel) -> "Registration":
         return replace(self, model=model)
 
-    def with_contour(self) -> "Registration":
-        return replace(self, settings=replace(self.settings, terms=(*self.settings.terms, self.settings.contour)))
+    def with_term(self, term: Term) -> "Registration":
+        return replace(self, settings=replace(self.settings, terms=(*self.settings.terms, term)))
 
-    def with_keypoints(self) -> "Registration":
-        """Guided by them, however good the depth is."""
-        return replace(self, observations=replace(self.observations, guided=any(self.observations.with_keypoints)))
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        """Those of the settings, and the keypoints if the depth is poor."""
+        return (*self.settings.terms, self.settings.keypoints) if self.observations.guided else self.settings.terms
+
+    @property
+    def guided(self) -> bool:
+        """Whether there are keypoints, and they are among the terms."""
+        return self.settings.keypoints in self.terms and any(self.observations.with_keypoints)
 
     def posed(self, frames: Tensor, states: Tensor, scale: RobustScale) -> Posed:
         model, bones = self.model, self.model.bones(states)
@@ -86,7 +92,7 @@ class Registration:
 
     def residuals(self, frames: Tensor, states: Tensor, scale: RobustScale) -> Residuals:
         posed = self.posed(frames, states, scale)
-        terms = {term: rows for term in (*self.settings.terms, self.settings.keypoints) if (rows := term.rows(posed))}
+        terms = {term: rows for term in self.terms if (rows := term.rows(posed))}
         parts = ((rows.owners, rows.positions, rows.directions, rows.errors) for rows in terms.values())
         owners, positions, directions, errors = (torch.cat(part, -1) for part in zip(*parts, strict=True))
         weights, floors = _row_settings(terms)

@@ -14,6 +14,7 @@ from nsf.core.devices import constant, upload
 from nsf.geometry.rotations import cross_matrix, to_axis_angle, to_matrix
 
 UNKNOWNS = 3 + 3 * len(SMPL)
+ROOT = 6  # The unknowns of the pelvis, which come first.
 
 
 @cache

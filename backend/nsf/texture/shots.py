@@ -27,8 +27,7 @@ class Shot:
         rows, columns = slice(view.top, view.top + height), slice(view.left, view.left + width)
         green = color[::scale, ::scale, 1]
         exposed = (green[rows].max(1) >= _UNEXPOSED)[:, None] & (green[:, columns].max(0) >= _UNEXPOSED)
-        photo = color[rows.start * scale : rows.stop * scale, columns.start * scale : columns.stop * scale]
-        return cls(vertices, view, photo.copy(), exposed)
+        return cls(vertices, view, view.crop(color, scale).copy(), exposed)
 
     @property
     def distance(self) -> float:

@@ -8,14 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from nsf.geometry.camera import Camera
 from nsf.geometry.mesh import vertex_normals
-from nsf.geometry.pixels import Coverage, cover, sample_image
+from nsf.geometry.pixels import Coverage, behind_step, clearance, cover, sample_image
 from nsf.texture.atlas import spread
 from nsf.texture.settings import TextureSettings
 from nsf.texture.shots import Shot
-
-_SQUARE = np.ones((3, 3), np.uint8)
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,7 @@ def project(
     def resized(image: np.ndarray) -> np.ndarray:
         return cv2.resize(image, size, interpolation=cv2.INTER_NEAREST_EXACT)
 
-    projected = _resampled(view.camera, width, height).project(vertices)
+    projected = view.camera.resized(width, height).project(vertices)
     coverage = cover(projected, faces, height, width)
     modelled = coverage.image(coverage.of_vertices(projected[:, 2:]))[..., 0].numpy()
     measured = resized(view.depth_mm * view.mask).astype(np.float32) / 1000
@@ -77,28 +74,28 @@ def project(
         person = exposed & (cv2.resize(view.outline.astype(np.float32), size) < 0)
         # The outline may have closed a narrow gap, which shows the background: between fingers, or off the mesh.
         radius, unmeasured = settings.narrow_gap / 2 / pixel, person & (measured == 0)
-        wide = _clearance(_clearance(unmeasured) <= radius, False) <= radius + 1
+        wide = clearance(clearance(unmeasured) <= radius, False) <= radius + 1
         solid = coverage.image(~hands[coverage.corners[:, :1]] * 1.0)[..., 0].numpy() > 0
-        person &= ~unmeasured | wide | (_clearance(solid) > radius + 1)
+        person &= ~unmeasured | wide | (clearance(solid) > radius + 1)
     gap = np.where(measured > 0, modelled - measured, 0) / settings.depth_tolerance
     if not (person & (measured > 0) & (abs(gap) < 1)).any():
         return None
     bleed = _bleed(image, person, holes, max(4, round(settings.most_bleed / pixel)))
     if view.outline is not None:
         bleed = min(bleed, max(settings.outline_error / pixel, 1))
-    clear = _clearance(person) > bleed
+    clear = clearance(person) > bleed
     if not clear.any():
         return None
 
     step, ramp = max(settings.edge_step, 5 * pixel), max(settings.edge_ramp / pixel, 2)
-    occluded = _behind_step(modelled, step) | _behind_step(measured * person, step)
+    occluded = behind_step(modelled, step) | behind_step(measured * person, step)
     agreed = person & (modelled > 0) & (abs(gap) < 1) & ~occluded
-    trust = ((_clearance(agreed) - bleed) / ramp).clip(0, 1) ** 2 / (1 + (2 * gap) ** 2)
+    trust = ((clearance(agreed) - bleed) / ramp).clip(0, 1) ** 2 / (1 + (2 * gap) ** 2)
     trust[measured == 0] *= settings.without_depth
     # Near the outline the colour from just inside will do, but not where one part may be taken for another.
     confusable = occluded | (person & (modelled > 0) & (abs(gap) > 2))
-    nearness = (1 - _clearance(~clear, False) * pixel / settings.overhang).clip(0, 1)
-    trust = np.maximum(trust, settings.last_resort * nearness * (_clearance(~confusable, False) / ramp).clip(0, 1) ** 2)
+    nearness = (1 - clearance(~clear, False) * pixel / settings.overhang).clip(0, 1)
+    trust = np.maximum(trust, settings.last_resort * nearness * (clearance(~confusable, False) / ramp).clip(0, 1) ** 2)
 
     normals = vertex_normals(vertices, faces)
     facing = -(normals * normalize(vertices)).sum(1)
@@ -115,31 +112,20 @@ def project(
     return Projection(photo, colors, belief, coverage, places, normals, seen, quality, pixel)
 
 
-def _resampled(camera: Camera, width: int, height: int) -> Camera:
-    x, y = width / camera.width, height / camera.height
-    return Camera(width, height, camera.fx * x, camera.fy * y, (camera.cx + 0.5) * x - 0.5, (camera.cy + 0.5) * y - 0.5)
-
-
 def _shrunk(photo: np.ndarray, size: list[int]) -> np.ndarray:
     return cv2.resize(photo, size, interpolation=cv2.INTER_AREA)
 
 
-def _clearance(region: np.ndarray, framed: bool = True) -> np.ndarray:
-    """Each pixel's distance to the nearest one outside `region`, or beyond the image if it is `framed`."""
-    padded = np.pad(region, 1, constant_values=not framed)
-    return cv2.distanceTransform(padded.view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1].clip(max=1e4)
-
-
 def _bleed(image: np.ndarray, person: np.ndarray, holes: np.ndarray, reach: int) -> float:
     """Over how many pixels, up to `reach`, the person's rim often has the background's colour and not their own."""
-    rings = _clearance(person).round().astype(int)
-    core, background = rings > reach, (_clearance(~person) > 2) & ~holes
+    rings = clearance(person).round().astype(int)
+    core, background = rings > reach, (clearance(~person) > 2) & ~holes
     if not background.any():
         background = ~person
     if not (core.any() and background.any()):
         return 0.0
     # Only beside a core: a hand has none of its own, and would be compared with a sleeve.
-    rim = person & ~core & (_clearance(~core, False) + rings < reach + 2.5)
+    rim = person & ~core & (clearance(~core, False) + rings < reach + 2.5)
     own, behind = (spread(image, source)[rim].astype(np.float32) for source in (core, background))
     contrast = np.square(behind - own).sum(1)
     telling = contrast > 50**2
@@ -150,8 +136,3 @@ def _bleed(image: np.ndarray, person: np.ndarray, holes: np.ndarray, reach: int)
     by_chance = foreign_count[-2:].sum() / max(count[-2:].sum(), 1)  # A print, or hair around a face.
     spoilt = int(np.cumprod(foreign_count[1:] > (by_chance + 0.08) * count[1:] + 2).sum())
     return spoilt + 1.0 if spoilt else 0.0
-
-
-def _behind_step(depth: np.ndarray, step: float) -> np.ndarray:
-    """The pixels that have a neighbour nearer by more than `step`. 0 is no depth."""
-    return depth - cv2.erode(np.where(depth > 0, depth, np.float32(1e6)), _SQUARE) > step

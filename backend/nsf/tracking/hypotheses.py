@@ -85,7 +85,7 @@ class Search:
         lost = (model.by_owner(model.limbs)[:, residuals.owners] & far).sum(2).T
         # Unexplained points beside the trunk may be any limb's.
         beside = ((far & residuals.on_surface()).sum(1, keepdim=True) - lost.sum(1, keepdim=True)) // 2
-        if not observations.guided:
+        if not self.registration.guided:
             return lost + beside
         # A limb that lies on its keypoints is rarely lost. More likely the depth is poor there.
         sure = observations.keypoints[residuals.posed.frames, 2].view(-1, len(LIMBS), 3) > Keypoints2d.least_confidence

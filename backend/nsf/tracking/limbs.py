@@ -40,7 +40,8 @@ def propose_limbs(
         own, posed = limbs[some], registration.posed(frames[some], states[some], RobustScale(SCALE, POINTS))
         rows, chain = torch.arange(len(own), device=own.device), _Chain.of(posed, own, turns[own])
         costs = priors[own] + _trespass(posed, chain) + _overlap(posed, chain) + _unexplained(posed, chain)
-        costs += _off_keypoints(posed, chain, own)
+        if registration.guided:
+            costs += _off_keypoints(posed, chain, own)
         places, picks = chain.centres.flatten(1, 2), []
         for _ in range(settings.limb_proposals):
             picks.append(costs.argmin(1))
@@ -125,10 +126,8 @@ def _overlap(posed: Posed, chain: _Chain) -> Tensor:
     return 10 * (overlaps.clamp(min=0) / SCALE).square().sum(1)
 
 
-def _off_keypoints(posed: Posed, chain: _Chain, limbs: Tensor) -> Tensor | float:
+def _off_keypoints(posed: Posed, chain: _Chain, limbs: Tensor) -> Tensor:
     """The cost (P, T) of a knee and ankle, or an elbow and wrist, that lie beside their keypoints."""
-    if not posed.observations.guided:
-        return 0.0
     found = posed.observations.keypoints.unflatten(2, (len(LIMBS), -1))[posed.frames, :, limbs, 1:, None]
     joints = chain.centres[:, :, constant((ON_LIMB.index((1, 0.0)), ON_LIMB.index((2, 0.0))), limbs.device)]
     misses = (joints[:, :2] - found[:, :2] * joints[:, 2:]).square().sum(1) * (

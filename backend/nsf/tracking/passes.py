@@ -19,7 +19,7 @@ from nsf.tracking.track import Track, evenly, judged
 
 def find_anchors(registration: Registration, settings: TrackingSettings) -> Hypotheses:
     """Rival headings for a few evenly spaced frames, as `initialise` gives them."""
-    search = Search(registration.with_keypoints(), settings.coarse_scale, settings)
+    search = Search(registration.with_term(registration.settings.keypoints), settings.coarse_scale, settings)
     with_keypoints = registration.observations.with_keypoints
     frames = search.upload(evenly(range(len(with_keypoints)), settings.anchors, with_keypoints))
     with one_thread():

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from nsf.core.devices import in_batches
-from nsf.geometry.solve import inverse_root, less_gram, newton_step
+from nsf.geometry.solve import Eliminated, newton_step
 from nsf.registration.offsets import by_surfel, offset_jacobian, shared_importance
 from nsf.registration.solver import Registration, Residuals
 from nsf.registration.state import UNKNOWNS, moved, parent_indices
@@ -28,8 +28,8 @@ def reshape(
 ) -> tuple[Subject, Track]:
     """Solve for the subject and some frames' poses, and then measure the surfels' sigmas."""
     frames, states = track.some(settings.shape_frames)
-    schedule = [RobustScale(scale, 1536)] * steps
-    subject, states = fit_shape(subject, registration.with_contour(), frames, states, schedule, still=track.still)
+    schedule, outlined = [RobustScale(scale, 1536)] * steps, registration.with_term(registration.settings.contour)
+    subject, states = fit_shape(subject, outlined, frames, states, schedule, still=track.still)
     track = replace(track, states=track.states.index_copy(0, frames, states))
     return replace(subject, model=with_sigmas(registration.with_model(subject.model), track, settings).model), track
 
@@ -47,15 +47,15 @@ def fit_shape(
         work = partial(
             _eliminated, subject, registration.with_model(subject.model), frames, states, held, scale, clothes
         )
-        root, coupling, slope, edge, diagonal, gradient = in_batches(work, len(frames), states.device, 6)
-        hessian, flat = torch.zeros_like(prior), coupling.flatten(0, 1)
+        *parts, edge, diagonal, gradient = in_batches(work, len(frames), states.device, 6)
+        poses, hessian = Eliminated(*parts), torch.zeros_like(prior)
         hessian[:, : edge.shape[2]] = edge.sum(0)
         hessian.diagonal().add_(diagonal.sum(0)).mul_(1.001)
+        hessian, gradient = poses.complement(hessian, gradient.sum(0))
         step = newton_step(
-            less_gram(hessian, flat).mul_(importance).add_(prior),
-            importance * (gradient.sum(0) - slope.flatten() @ flat) + prior @ subject.unknowns[:size],
+            hessian.mul_(importance).add_(prior), importance * gradient + prior @ subject.unknowns[:size]
         )
-        states = moved(states, -(root.mT @ (slope + coupling @ step[:, None])).view_as(states))
+        states = moved(states, poses.steps(step).view_as(states))
         subject = subject.shaped(subject.unknowns[:size] + step)
     return subject, states
 
@@ -66,8 +66,8 @@ def _eliminated(
 ) -> tuple[Tensor, ...]:  # fmt: skip
     """A batch of frames' part in the normal equations of the U shared unknowns, of which D are not offsets.
 
-    For each pose: its `inverse_root`, and that times its coupling (75, U) and its gradient (75, 1). Then for the
-    batch: the Hessian's first columns (1, U, D), the rest of its diagonal (1, U), and the gradient (1, U).
+    The poses as `Eliminated`, then the Hessian's first columns (1, U, D), the rest of its diagonal (1, U), and the
+    gradient (1, U).
     """
     residuals = registration.residuals(frames[batch], states[batch], scale)
     by_shape, by_offset, owners = _shape_jacobians(subject, residuals)
@@ -85,8 +85,7 @@ def _eliminated(
         diagonal, gradient = torch.cat([diagonal, squares]), torch.cat([gradient, pulls])
     own, slope = block[:, :UNKNOWNS, :UNKNOWNS], slope[:, :UNKNOWNS]
     registration.add_priors(own, slope, states[batch], held[batch])
-    root = inverse_root(own)
-    return root, root @ coupling, root @ slope[..., None], edge[None], diagonal[None], gradient[None]
+    return *Eliminated.of(own, coupling, slope), edge[None], diagonal[None], gradient[None]
 
 
 def _shape_jacobians(subject: Subject, residuals: Residuals) -> tuple[Tensor, Tensor, Tensor]:

@@ -25,7 +25,8 @@ def smoothed(
     """After some Gauss-Newton `steps` for all frames together. No tie crosses a discontinuity."""
     states, long = track.states, len(track.states) > settings.long_capture
     kernel, steps = (RobustScale(scale), max(steps - 2, 1)) if long else (RobustScale(scale, 1536), steps)
-    frames, outlined = torch.arange(len(states), device=states.device), registration.with_contour()
+    frames = torch.arange(len(states), device=states.device)
+    outlined = registration.with_term(registration.settings.contour)
     if track.still:
         return judged(registration, replace(track, states=shared_pose(outlined, frames, states, [kernel] * steps)))
     discontinuities = upload(track.discontinuities, states.device)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -35,8 +36,10 @@ class Track:
     """States whose joint rotations came with the capture."""
     still: bool = False
     """Whether the person kept one pose, which all frames then share."""
+    photometric: bool = False
+    """Whether the poses were adjusted to the colour last, and so may lie a little beside the depth."""
 
-    @property
+    @cached_property
     def good(self) -> list[int]:
         """The frames that the pose explains about as well as the usual one, in order. There is at least one."""
         usual_error, usual_outliers = np.median(self.errors), np.median(self.outliers)

@@ -28,6 +28,7 @@ BONES = [
 
 SIZE, DETECTOR_SIZE = 256, 224
 PADDING = 1.25  # The model was trained on crops this much larger than the circle round the body.
+TIGHTER = 0.9  # A crop this much smaller still holds them.
 OUTSIDE = -12.0  # The mask's logit beyond the crop.
 
 
@@ -95,6 +96,17 @@ def settle_body(networks: Networks, image: np.ndarray, crop: Crop, looks: int = 
             break
         crop = wanted
     return body
+
+
+def with_mean_mask(networks: Networks, image: np.ndarray, body: BodyEstimate) -> BodyEstimate:
+    """With the mean of four masks, of a tighter crop and of mirror images too, whose errors partly cancel."""
+    looks = [body.logits]
+    for zoom, way in ((1.0, -1), (TIGHTER, 1), (TIGHTER, -1)):
+        patch = replace(body.crop, side=zoom * body.crop.side).cut(image, SIZE)[:, ::way]
+        logits = networks.run("pose_landmark_full", patch)[2][:, ::way, 0].clip(OUTSIDE, -OUTSIDE)
+        warp = cv2.getRotationMatrix2D(((SIZE - 1) / 2,) * 2, 0, zoom)
+        looks.append(cv2.warpAffine(logits, warp, (SIZE, SIZE), body.logits.copy(), borderMode=cv2.BORDER_TRANSPARENT))
+    return replace(body, logits=np.mean(looks, 0))
 
 
 def detect_people(networks: Networks, image: np.ndarray, region: Crop | None = None, least: float = 0.3) -> list[Crop]:

@@ -15,9 +15,9 @@ class MattingSettings:
     seed_logit: float = 1.5  # A pixel that is less sure than this teaches no colours, and is decided again.
     seed_spacing: float = 0.01  # Metres between the pixels that teach colours.
     color_sigma: float = 10.0  # Of 255: how far the colours of one surface scatter.
-    color_weight: float = 0.6  # Of the colours' log likelihood ratio, against the prior's logit.
-    most_color: float = 4.0  # The most that a colour can say, so that a sure prior stands.
-    smoothness: float = 0.012  # Metres: the cost of a length of outline in plain colour over an area at logit 1.
+    color_weight: float = 1.2  # Of the colours' log likelihood ratio, against the prior's logit.
+    most_color: float = 6.0  # The most that a colour can say, so that a sure prior stands.
+    smoothness: float = 0.02  # Metres: the cost of a length of outline in plain colour over an area at logit 1.
     iterations: int = 40  # Of the cut. An edge travels about a pixel in three.
 
 

@@ -123,14 +123,17 @@ def calibrate(capture: Capture, people: dict[int, Person], settings: Segmentatio
     delay, step = 0, 1 if cost(1) < cost(0) else -1
     while abs(delay) < color.most_delay * capture.fps and cost(delay + step) < cost(delay):
         delay += step
-    delay = delay if cost(delay) < color.delay_gain * cost(0) else 0
+    delay = delay if cost(delay) < color.least_gain * cost(0) else 0
 
     shared, alignment = match_outlines(pairs(delay), reach), replace(first.alignment, delay=delay)
     # A correction that is smaller than the outlines' own disagreement is as likely their fault.
     least = max(shared.scatter, 0.5)
     radius = np.ptp(np.vstack([pair.points for pair in pairs(delay)]), axis=0).max() / 2
-    if abs(shared.zoom - 1) * radius < 2 * least:
-        shared = match_outlines(pairs(delay), reach, zooms=False)
+    # Hair and soles without depth make the person taller in the colour, and no zoom mends that.
+    shifted = match_outlines(pairs(delay), reach, zooms=False)
+    by_chance = first.alignment.zoom == 1 and shared.scatter > color.least_gain * shifted.scatter
+    if abs(shared.zoom - 1) * radius < 2 * least or by_chance:
+        shared = shifted
     if shared.zoom != 1 or np.linalg.norm(shared.offset) > least:
         alignment = alignment.then(shared.zoom, shared.offset)
     own = [

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from nsf.capture.landmarks.body import with_mean_mask
 from nsf.capture.landmarks.networks import Networks
 from nsf.capture.photos import color_for
 from nsf.capture.recording import Capture, Frame
@@ -152,6 +153,8 @@ class Follower:
         calibration = self.color.calibration
         if each.floor is not None and person.share_below(each.floor, self.settings.off_floor) > 0.1:  # A table.
             each, figure = self._labelled(each.index, each.frame, None), None
+        if calibration.slack and len(self.capture) <= self.settings.color.few_frames:
+            person = replace(person, body=with_mean_mask(self.color.networks, person.color, person.body))
         person = realigned(person, self.settings) if calibration.drifts else person
         view = color_view(person, each, figure, self.scene, calibration.slack, self.settings)
         return appearance_of(view, self.capture.camera.height, person.clothes)

@@ -14,6 +14,7 @@ from nsf.core.notes import note
 
 FEWEST = 3  # Views on each side of a change.
 MOST_COMPARED = 120  # Views, between which a change is sought.
+SURE = 12  # Views on each side, whose height is steady by more than chance. Fewer must agree more closely.
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Appearance:
     view: View
     stature: float
     """Metres to the top of them, or NaN if the frame cuts that off."""
+    middle: float
+    """The height of their centroid in the image, as a share of the stature."""
     clothes: np.ndarray
     """As in `Person`: all NaN if the colour was not looked at."""
 
@@ -37,7 +40,8 @@ def appearance_of(view: View, image_height: int, clothes: np.ndarray | None = No
             stature = view.floor @ (x * depth, y * depth, depth, 1)
         elif view.top + rows[-1] < 0.97 * image_height:
             stature = (rows[-1] - rows[0]) * float(np.median(view.depth_mm[view.mask][::7])) / 1000 / camera.fy
-    return Appearance(view, float(stature), np.full((3, 3), np.nan) if clothes is None else clothes)
+    middle = 1 - (np.average(rows, weights=shown.sum(1)[rows]) - rows[0]) / (np.ptp(rows) + 1) if len(rows) else np.nan
+    return Appearance(view, float(stature), float(middle), np.full((3, 3), np.nan) if clothes is None else clothes)
 
 
 def one_person(capture: Capture, appearances: list[Appearance], settings: ColorSettings) -> list[View]:
@@ -68,7 +72,7 @@ def _change_point(appearances: Sequence[Appearance], settings: ColorSettings) ->
     """The place of the second person's first view.
 
     One garment may differ from front to back, and a pose changes the height, so it takes two of top, trousers and
-    height. Without colour it takes a steady height that changes from one frame to the next, or during an absence.
+    height. Without colour it takes a steady height that changes from one view to the next.
     """
     statures, clothes = (
         np.array([each.stature for each in appearances]),
@@ -76,7 +80,7 @@ def _change_point(appearances: Sequence[Appearance], settings: ColorSettings) ->
     )
     colored = np.flatnonzero(np.isfinite(clothes).any((1, 2)))
     if len(colored) < 2 * FEWEST:
-        return _step_in_stature(statures, np.array([each.view.frame for each in appearances]), settings)
+        return _step_in_stature(statures, np.array([each.middle for each in appearances]), settings)
     chosen = np.array(spread(colored.tolist(), MOST_COMPARED))
     features = np.column_stack([clothes.reshape(-1, 9), statures])
 
@@ -99,15 +103,19 @@ def _change_point(appearances: Sequence[Appearance], settings: ColorSettings) ->
     return int(chosen[best - 1] + max(1, (cues(between, before).sum(1) < cues(between, after).sum(1)).sum()))
 
 
-def _step_in_stature(statures: np.ndarray, frames: np.ndarray, settings: ColorSettings) -> int | None:
-    known = np.flatnonzero(np.isfinite(statures))
-    heights, least = statures[known], 4 * FEWEST
-    if len(known) < 2 * least or np.median(np.diff(frames)) > 1:
+def _step_in_stature(statures: np.ndarray, middles: np.ndarray, settings: ColorSettings) -> int | None:
+    """Raised arms and hair without depth change the top alone. Another person's centroid changes with it."""
+    known, least = np.flatnonzero(np.isfinite(statures)), FEWEST + 1
+    if len(known) < 2 * least:
         return None
+    heights, centroids = statures[known], (statures * middles)[known]
     steps = np.abs(np.diff(heights))[least - 1 : len(known) - least]
     for at in least + np.argsort(-steps)[:3]:
         (low, before, high), (lower, after, higher) = (np.percentile(s, [15, 50, 85]) for s in np.split(heights, [at]))
         change, sudden = abs(after - before), abs(heights[at] - heights[at - 1])
-        if settings.other_stature < change < 1.3 * sudden and max(high - low, higher - lower) < change / 2:
-            return int(known[at])
+        steady = max(high - low, higher - lower) < change / (2 if min(at, len(known) - at) >= SURE else 4)
+        if steady and settings.other_stature < change < 1.3 * sudden:
+            growth = np.log(np.median(centroids[at:]) / np.median(centroids[:at])) / np.log(after / before)
+            if settings.even_growth[0] < growth < settings.even_growth[1]:
+                return int(known[at])
     return None

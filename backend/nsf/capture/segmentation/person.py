@@ -1,5 +1,6 @@
 """Finds the person in every frame of a capture."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -38,7 +39,7 @@ def find_person(
     progress(0.0)
     networks = networks_if_available(progress.part(0, 0.1)) if capture.has_color else None
     follower = _survey(capture, indices, networks, settings)
-    start = indices.index(follower.sampled[follower.scene.detections[0].sample])
+    start = min(bisect_left(indices, follower.sampled[follower.scene.detections[0].sample]), len(indices) - 1)
     found: list[Appearance] = []
     done = 0
     # Outwards from the frame that shows the person best, so that nobody else is mistaken for them before they arrive.
@@ -75,7 +76,7 @@ def _survey(
     calibration, by_frame = None, {}
     if people:
         calibration = calibrate(capture, {sampled[place]: person for place, person in people.items()}, settings)
-        people = _aligned(capture, indices, sampled, people, calibration.alignment)
+        people = _aligned(capture, sampled, people, calibration.alignment)
     if people:
         own = {each.sample: each for each in detections}
         detections = [as_detection(at, person, own.get(at), floors[at], settings) for at, person in people.items()]
@@ -97,12 +98,12 @@ def _survey(
 
 
 def _aligned(
-    capture: Capture, indices: Sequence[int], sampled: list[int], people: dict[int, Person], alignment: ColorAlignment
+    capture: Capture, sampled: list[int], people: dict[int, Person], alignment: ColorAlignment
 ) -> dict[int, Person]:
-    """Each of `people` with the depth that belongs to their colour, if that is among `indices`."""
+    """Each of `people` with the depth that belongs to their colour, whether or not that frame was chosen."""
     aligned = {}
     for place, person in people.items():
-        if (index := sampled[place] - alignment.delay) in indices:
+        if 0 <= (index := sampled[place] - alignment.delay) < len(capture):
             frame = capture.frame(index) if alignment.delay else person.frame
             aligned[place] = replace(person, alignment=alignment, frame=frame)
     return {place: person for place, person in aligned.items() if person.distance}

@@ -19,10 +19,12 @@ class ColorSettings:
     other_clothes: float = 20.0  # CIELAB distance. Light and a turn change a garment by less.
     most_strangeness: float = 2.2  # Beyond it, the only person in view is still not taken for the subject.
     other_stature: float = 0.06  # Two people differ by more, and one person's steps by less.
+    even_growth: tuple[float, float] = (0.65, 1.6)  # The centroid's relative change over the stature's, for two people.
     passer_by: float = 0.25  # Of the views. Somebody who is in more may be the one who was meant.
 
     # How often the colour is looked at
     fewest_looks: int = 50  # Frames whose outlines shape the head: one every 7 degrees of a turn.
+    few_frames: int = 24  # Up to so many, single masks' errors do not average out, and each frame gets four looks.
     longest_interval: int = 3  # Frames. A tenth of a second keeps a limb within the model's crop.
     most_dropout: float = 0.005  # Of a cut-out person. If more has no depth, only the colour knows it from empty space.
     agreement: float = 0.6  # Of the model's widest mask, which the depth's figure must fill to be trusted alone.
@@ -46,7 +48,7 @@ class ColorSettings:
     # Alignment
     misalignment: float = 0.06  # The offset that matching the outlines can undo, once their moments agree.
     most_delay: float = 0.5  # Seconds. Streams that are saved apart differ by a few frames.
-    delay_gain: float = 0.9  # A delay must shrink the outlines' disagreement to this share, or it may be chance.
+    least_gain: float = 0.9  # A delay or a zoom must shrink the outlines' disagreement to this share, or it is chance.
     sharp_outline: float = 1.6  # Pixels of disagreement that the two grids and the matting explain by themselves.
     edge_share: float = (
         0.85  # Depth whose outline has this much of the contrast of the colour's own lies on true edges.

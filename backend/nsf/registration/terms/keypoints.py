@@ -21,7 +21,7 @@ class Keypoints2d(Term):
     least_confidence: float = 0.7  # Below it the model is guessing at a hidden joint.
 
     def rows(self, posed: Posed) -> Rows | None:
-        if not posed.observations.guided:
+        if not any(posed.observations.with_keypoints):
             return None
         model, found = posed.model, posed.observations.keypoints[posed.frames]
         joints = constant(tuple(SMPL[name] for name in KEYPOINTS), found.device)
