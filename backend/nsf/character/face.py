@@ -14,7 +14,7 @@ from nsf.body.face import ARKIT, Material
 from nsf.body.model import Body
 from nsf.body.skeleton import CHARACTER, FACE_JOINTS, SMPL
 from nsf.character.character import Character
-from nsf.character.landmarks import LEFT_EYE, RIGHT_EYE
+from nsf.character.landmarks import INNER_LIPS, LEFT_EYE, RIGHT_EYE
 from nsf.character.looks import (
     SEEN_KEYS,
     VALUES,
@@ -23,6 +23,7 @@ from nsf.character.looks import (
     landmark_rows,
     look_prior,
     normal_equations,
+    prior_slope,
     room_of,
     solved,
 )
@@ -124,7 +125,7 @@ def fit_face(
         start.expressions[:, probes].numpy(),
     )
     sigmas = np.repeat(
-        [*settings.placing_sigma, settings.size_sigma, settings.identity_sigma], [3, 3, 1, shapes.shape[2]]
+        [*settings.placing_sigma, settings.size_sigma, settings.identity_sigma[bool(looks)]], [3, 3, 1, shapes.shape[2]]
     )
     values, shared, sigma = np.zeros(len(sigmas)), slice(len(sigmas)), settings.depth_sigma + blur
     share = min(len(looks), settings.independent_looks) / max(len(looks), 1)
@@ -141,11 +142,19 @@ def fit_face(
         )
         return arms + centre + values[3:6], np.concatenate([turning, moving, arms[..., None], linear() @ basis], 2)
 
-    usual = np.zeros(len(ARKIT))
+    usual, lips = (
+        np.zeros(len(ARKIT)),
+        (at_landmarks[list(INNER_LIPS[1:10])] - at_landmarks[list(INNER_LIPS[:10:-1])])[:, 1],
+    )
+    precision = np.diag(sigmas**-2)
+    precision[7:, 7:] += lips.T @ lips / settings.closed_lips**2
+    if not looks:
+        values[3:6] = _best_shift(vertices[probes], fused, settings)
     for step in range(STEPS):
-        priors = [np.diag(sigmas**-2), *(look_prior(look, settings) / len(looks) for look in looks)]
+        priors = [precision, *(look_prior(look, settings) / len(looks) for look in looks)]
         hessian = block_diag(*priors)
-        gradient = hessian @ np.concatenate([values, *(look.values for look in looks)])
+        slopes = (prior_slope(look, settings) / len(looks) for look in looks)
+        gradient = np.concatenate([precision @ values, *slopes])
         points, by_shape = shaped(vertices[probes] + np.tensordot(usual, keys, 1), at_probes)
         heights, normals = fused.heights(points)
         # Hair and beards lie over the skin, so the face may stay under the surface more easily than over it.
@@ -174,6 +183,18 @@ def fit_face(
     return (_warped(fitted, looks, share, settings) if looks else fitted), usual
 
 
+def _best_shift(points: np.ndarray, fused: FusedHead, settings: FaceSettings) -> np.ndarray:
+    """Depth alone cannot pull a nose onto the nose from afar, so the face's `points` are tried at several heights."""
+    tries = []
+    for rise in np.linspace(-2, 2, 17) * settings.placing_sigma[1]:
+        shift = np.array([0, rise, 0])
+        for _ in range(4):
+            heights, normals = fused.heights(points + shift)
+            shift[::2] -= np.linalg.lstsq(normals[:, ::2], heights, rcond=None)[0]
+        tries.append((np.abs(heights).mean() * (1 + (rise / settings.placing_sigma[1]) ** 2 / 16), tuple(shift)))
+    return np.array(min(tries)[1])
+
+
 def _warped(character: Character, looks: Sequence[Look], share: float, settings: FaceSettings) -> Character:
     """With what the landmarks still ask for across the face."""
     model, vertices = FaceModel.of(character), character.mesh.vertices[character.head].numpy().copy()
@@ -195,9 +216,9 @@ def onto_photo(character: Character, posed: np.ndarray, look: Look, settings: Fa
         look.rays * marks[:, 2:] - marks[:, :2],
     )
     shift, rest = np.average(gaps, 0, weights), character.mesh.vertices[character.head].numpy()
-    return shift + _regressed(
-        rest, model.points, weights[:, None] * (gaps - shift), weights, 3 * settings.warp_sigma, settings.warp_width
-    )
+    pulls, sigma = weights[:, None] * (gaps - shift), 3 * settings.warp_sigma
+    within = (cdist(rest, rest[character.face_rim]).min(1, keepdims=True) / (3 * settings.rim_width)).clip(max=1)
+    return within * (shift + _regressed(rest, model.points, pulls, weights, sigma, settings.warp_width))
 
 
 def _regressed(

@@ -9,7 +9,7 @@ from nsf.body.skeleton import CHARACTER, FACE_JOINTS
 from nsf.character.character import Character
 
 IRIS, PUPIL = 0.43, 0.15  # Radians from the line of sight: 12 and 4 mm across, on the template's eyeball.
-BROWN, WHITE = (88.0, 58.0, 40.0), (226.0, 218.0, 212.0)
+BROWN, WHITE = (88.0, 58.0, 40.0), (232.0, 214.0, 204.0)
 ENAMEL, GUM, TONGUE, THROAT = (232.0, 224.0, 205.0), (176.0, 92.0, 96.0), (178.0, 92.0, 98.0), (52.0, 16.0, 20.0)
 TOOTH_EDGES = (0.0, 0.0085, 0.015, 0.0225, 0.0295, 0.0365, 0.0465, 0.056, 0.07)  # Metres along the upper arch.
 LOWER_TEETH, CROWN = 0.72, 0.0105  # The lower front teeth's width for the upper ones', and their height in metres.
@@ -25,7 +25,7 @@ def eye_angles(points: np.ndarray, character: Character) -> tuple[np.ndarray, np
 def eye_colors(polar: np.ndarray, around: np.ndarray, iris: np.ndarray, white: np.ndarray) -> np.ndarray:
     """(N, 3) at these `eye_angles`, for the mean colours (3,) of the `iris` and the `white`."""
     fibres = sum(np.sin(count * around + count**2) for count in (17, 29, 43, 61)) / 4
-    shade = (1.15 + 0.25 * fibres) * (1 - 0.55 * _step(polar, 0.9 * IRIS, 0.12 * IRIS))
+    shade = (1.0 + 0.25 * fibres) * (1 - 0.55 * _step(polar, 0.9 * IRIS, 0.12 * IRIS))
     colors = iris * shade[:, None] * _step(polar, PUPIL, 0.03)[:, None]
     # The white turns pink towards the corners.
     outside = white * (1 - _step(polar, 1.1, 0.5)[:, None] * np.array([0.1, 0.3, 0.3]))

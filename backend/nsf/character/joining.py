@@ -7,6 +7,7 @@ import torch
 from scipy import sparse
 from scipy.sparse.linalg import splu
 from scipy.spatial import cKDTree
+from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from nsf.body.face import ARKIT, Material
@@ -14,12 +15,13 @@ from nsf.body.skeleton import CHARACTER, FACE_JOINTS
 from nsf.body.skinning import strongest_weights
 from nsf.character.character import Character
 from nsf.character.face import FusedHead
-from nsf.character.landmarks import LEFT_EYE, NOSE, OUTER_LIPS, RIGHT_EYE
+from nsf.character.landmarks import INNER_LIPS, LEFT_EYE, NOSE, OUTER_LIPS, RIGHT_EYE
 from nsf.character.settings import FaceSettings
 from nsf.character.template import template
 from nsf.geometry.mesh import edges, vertex_areas
 
 _PINNED = 1e3  # Against an edge's weight of 1.
+_PRESSED = 0.0003  # Metres by which closed lips overlap, so that no teeth show between them.
 _LID = 1.04  # Of the eyeball's radius: how near its centre a lid may come.
 
 
@@ -70,7 +72,21 @@ def joined_face(
     outside = pad(fused.weights(moved[head].numpy()), (0, len(CHARACTER) - 24))
     weights[head] = strongest_weights(weights[head].lerp(outside, torch.from_numpy(beside_rim).float() * ~rigid))
     mesh = replace(mesh, vertices=moved, weights=weights)
-    return _with_round_eyes(replace(character, mesh=mesh, expressions=character.expressions.where(rigid, expressions)))
+    joined = replace(character, mesh=mesh, expressions=character.expressions.where(rigid, expressions))
+    return _with_round_eyes(_with_lips_closed(joined))
+
+
+def _with_lips_closed(character: Character) -> Character:
+    closing, vertices = character.expressions[ARKIT.index("mouthClose")], character.mesh.vertices.clone()
+    gaps, closings = (_openings(character, each, INNER_LIPS) for each in (vertices, closing))
+    vertices[character.head] += closing * ((gaps + _PRESSED) / -closings)[2:-2].max().clamp(0, 0.2)
+    return replace(character, mesh=replace(character.mesh, vertices=vertices))
+
+
+def _openings(character: Character, vertices: Tensor, loop: tuple[int, ...]) -> Tensor:
+    """The heights of a `loop` of landmarks, between its two corners."""
+    heights = character.at_landmarks(vertices)[list(loop), 1]
+    return heights[1 : len(loop) // 2] - heights[len(loop) // 2 + 1 :].flip(0)
 
 
 def _with_round_eyes(character: Character) -> Character:
@@ -86,10 +102,7 @@ def _with_round_eyes(character: Character) -> Character:
         vertices[ball] = centre + usual[ball] * radius / usual_radius
         keys[:, ball[head]] = plain.expressions[:, ball[head]] * radius / usual_radius
 
-        upper, lower = list(lids[2:7]), list(lids[:-7:-1][1:])
-        opening, closing = (
-            (each[upper] - each[lower])[:, 1] for each in map(character.at_landmarks, (vertices, keys[blink]))
-        )
+        opening, closing = (_openings(character, each, lids)[1:-1] for each in (vertices, keys[blink]))
         keys[blink] *= 1.05 * (opening / -closing).max().clamp(0.3, 2)
 
         near = (skin & (usual[head].norm(dim=1) < 2 * usual_radius)).nonzero()[:, 0]

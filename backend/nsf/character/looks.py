@@ -128,6 +128,11 @@ def look_prior(look: Look, settings: FaceSettings) -> np.ndarray:
     return precision
 
 
+def prior_slope(look: Look, settings: FaceSettings) -> np.ndarray:
+    """The prior's gradient. Its linear part leaves most keys at 0, and lets the few that are needed go far."""
+    return look_prior(look, settings) @ look.values + settings.sparsity * (np.arange(VALUES) >= MOVES)
+
+
 @cache
 def _expression_prior(settings: FaceSettings) -> np.ndarray:
     names = [ARKIT[key] for key in SEEN_KEYS]
@@ -159,5 +164,5 @@ def solved(look: Look, points: np.ndarray, normals: np.ndarray, keys: np.ndarray
     for _ in range(5):
         rows = landmark_rows(look, points, normals, keys, settings)
         hessian, gradient = normal_equations(rows.by_values, rows)
-        look = look.stepped(bounded_step(hessian + prior, gradient + prior @ look.values, room_of(look)))
+        look = look.stepped(bounded_step(hessian + prior, gradient + prior_slope(look, settings), room_of(look)))
     return look

@@ -26,7 +26,7 @@ def retouched(colors: Tensor, texels: Coverage, seen: bool) -> Tensor:
     polar, around = eye_angles(points[eye], plain)
     iris, white = _eye_palette(result[eye], polar, around) if seen else (np.array(BROWN), np.array(WHITE))
     result[eye] = eye_colors(polar, around, iris, white)
-    result[mouth] = mouth_colors(points[mouth], faces[mouth], plain) * (0.4 + 0.6 * white @ LUMA / (WHITE @ LUMA))
+    result[mouth] = mouth_colors(points[mouth], faces[mouth], plain) * (0.65 + 0.35 * white @ LUMA / (WHITE @ LUMA))
     marks = plain.at_landmarks(plain.mesh.vertices).numpy()
     lids = texels.of_vertices(_unfolding(plain))[:, 0].numpy()
     result[skin] = _clean_skin(result[skin], points[skin], lids[skin], marks)
@@ -38,7 +38,8 @@ def retouched(colors: Tensor, texels: Coverage, seen: bool) -> Tensor:
 def _eye_palette(colors: np.ndarray, polar: np.ndarray, around: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The iris's colour and the white's, from the band of the eyeballs that shows between the lids."""
     open_band = np.abs(polar * np.sin(around) + 0.05) < 0.15
-    iris = np.median(colors[open_band & (polar > 0.45 * IRIS) & (polar < 0.8 * IRIS)], 0)
+    # Blur mixes the lids and the white into a small iris, which only ever lightens it.
+    iris = np.quantile(colors[open_band & (polar > 0.4 * IRIS) & (polar < IRIS)], 0.15, axis=0)
     bright = np.quantile(colors[open_band & (polar > 1.2 * IRIS) & (polar < 2 * IRIS)] @ LUMA, 0.9)
     return iris, np.array(WHITE) * np.clip(1.2 * bright / (WHITE @ LUMA), DULLEST_WHITE, 1)
 
@@ -65,14 +66,15 @@ def _clean_skin(colors: np.ndarray, points: np.ndarray, lids: np.ndarray, marks:
     colors[on_lid] += (lid - colors[on_lid]) * lids[on_lid, None]
 
     inner, outer = marks[list(INNER_LIPS)], marks[list(OUTER_LIPS)]
-    near = (np.abs(points - inner.mean(0)) < np.ptp(inner, axis=0) / 2 + (0.004, 0.008, 0.02)).all(1)
+    near = (np.abs(points - inner.mean(0)) < np.ptp(inner, axis=0) / 2 + (0, 0.008, 0.02)).all(1)
     lip, order = median_at((inner + 2 * outer) / 3), inner[:, 0].argsort()
     behind = np.interp(points[near, 0], inner[order, 0], inner[order, 2]) - points[near, 2]
     # Teeth in a smile brighten the lips' edges. The dark line between closed lips stays.
     brighter = ((colors[near] - lip) @ LUMA / 10).clip(0, 1) * np.interp(
         distances(INNER_LIPS, near), (0.002, 0.004), (1, 0)
     )
-    colors[near] += (0.9 * lip - colors[near]) * np.maximum(brighter, np.interp(behind, (0.001, 0.003), (0, 1)))[
-        :, None
-    ]
+    colors[near] += (0.9 * lip - colors[near]) * np.maximum(
+        brighter,
+        np.interp(behind, (0.002, 0.004), (0, 1)) * np.interp(distances(INNER_LIPS, near), (0.002, 0.008), (1, 0)),
+    )[:, None]
     return colors

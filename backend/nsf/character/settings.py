@@ -19,13 +19,15 @@ class FaceSettings:
     depth_worth: float = 60.0  # Independent measurements.
 
     # The priors
-    identity_sigma: float = 1.5  # In the template's own deviations, which are narrower than people's.
+    identity_sigma: tuple[float, float] = (0.4, 1.3)  # In the template's deviations: from depth alone, and with photos.
+    closed_lips: float = 0.0001  # Between the lips at rest. Any gap is an expression.
     size_sigma: float = 0.06  # As a share of the size that the stature suggests.
     placing_sigma: tuple[float, float] = (0.15, 0.02)  # Of the face's turn and shift on the head's joint.
-    expression_sigma: float = 0.3  # Of the keys that people use all the time.
-    rare_sigma: float = 0.1  # Of the others.
+    expression_sigma: float = 0.5  # Of the keys that people use all the time.
+    sparsity: float = 8.0  # The cost of a whole key. Narrow eyes are then a shape, and shut ones a blink.
+    rare_sigma: float = 0.15  # Of the others.
     lopsided_sigma: float = 0.12  # Between a key's left and right.
-    turn_sigma: tuple[float, float] = (0.03, 0.25)  # Of the tracked neck and head, with sharp depth and with smooth.
+    turn_sigma: tuple[float, float] = (0.012, 0.25)  # Of the tracked neck and head, with sharp depth and with smooth.
     shift_sigma: float = 0.003  # Of the colour against the depth.
 
     # What the template's shapes cannot express
