@@ -6,7 +6,7 @@
 It is the average adult of build_body.py in Anny's own quads, with straight fingers, eyeballs, teeth and a tongue.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import anny
 import cv2
@@ -15,92 +15,40 @@ import numpy as np
 import torch
 from anny.models.model_data import TopologyConfig
 from anny.paths import get_anny_root_dir
-from anny.utils.obj_utils import load_obj_file
 from build_body import SIDES, SMPL_BONES, Y_UP, Figure, mean_adult, on_both_sides, sample_people, sample_traits
 from scipy import sparse
 from scipy.spatial.transform import Rotation
 from template_landmarks import label_landmarks
+from template_levels import collapse_order
+from template_parts import Quads, islands, load_parts, triangles
 
 from nsf.body.face import ARKIT, Material
-from nsf.body.kinematics import Y, Z
 from nsf.body.model import Body, built_in_body
 from nsf.body.skeleton import CHARACTER, FACE_JOINTS, FINGERS, SMPL, TWISTS
-from nsf.body.skinning import strongest_weights
+from nsf.body.skinning import skin, strongest_weights
 from nsf.character.character import Character
 from nsf.character.template import TEMPLATE_FILE
-from nsf.geometry.loops import boundary_loops, connected_pieces
+from nsf.geometry.loops import boundary_loops
+from nsf.texture.atlas import lay_out_charts
 
 HEADS, IDENTITIES = 500, 48
 FACE_CHANGES = ("cheek", "chin", "eye", "forehead", "mouth", "nose", "head-scale", "head-fat", "head-age")
 LOPSIDED = ("mouth-trans-out", "nose-trans-out")
 SPREAD = {"Index": 0.08, "Middle": 0.0, "Ring": -0.09, "Pinky": -0.2}  # Radians forward from the arm's line.
-# The face lies ahead of a line from the forehead to the throat, which bends before the ear: (y, z) from the eyes.
-FOREHEAD, TEMPLE, THROAT = (0.062, 0.002), (-0.02, -0.058), (-0.128, -0.07)
-EYE_QUADS = 6  # Along each edge of the cube that is rounded to an eyeball.
-ENLARGED = {"face": 2.4, "hand": 1.2, "eye": 2.5, "teeth": 1.6, "tongue": 0.6, "mouth": 0.35, "socket": 0.2}
+LOWERED = 0.002, 0.002, 0.005  # Metres: the upper teeth, the lower and the tongue, so that an open mouth shows teeth.
+GARMENT = 0.9, 0.35  # Metres of the atlas that are kept for a loose garment.
+IMPORTANCE = {"face": 12, "hand": 2, "eye": 4, "teeth": 1, "tongue": 0.1, "mouth": 0.02, "socket": 0.02, "body": 1}
+ENLARGED = {
+    "body": 1.0,
+    "face": 2.4,
+    "hand": 1.2,
+    "eye": 2.5,
+    "teeth": 1.6,
+    "tongue": 0.6,
+    "mouth": 0.35,
+    "socket": 0.2,
+}
 MATERIALS = {"eye": Material.EYE, "teeth": Material.TEETH, "face": Material.SKIN, "hand": Material.SKIN}
-
-
-@dataclass
-class Quads:
-    """One part of the template."""
-
-    name: str
-    corners: np.ndarray
-    """(Q, 4)"""
-    uv: np.ndarray
-    """(Q, 4, 2)"""
-
-    def chosen(self, name: str, which: np.ndarray) -> "Quads":
-        return Quads(name, self.corners[which], self.uv[which])
-
-
-def triangles(quads: np.ndarray) -> np.ndarray:
-    return quads[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3, *quads.shape[2:])
-
-
-def islands(uv: np.ndarray) -> np.ndarray:
-    """(Q,) numbers, for `uv` (Q, corners, 2)."""
-    welded = np.unique(uv.reshape(-1, 2), axis=0, return_inverse=True)[1].reshape(uv.shape[:2])
-    return connected_pieces(welded, welded.max() + 1)[welded[:, 0]]
-
-
-def split_skin(skin: Quads, mean: Figure, eyes: np.ndarray) -> list[Quads]:
-    """The rest of the body, then the face, the eye sockets, the mouth and the hands."""
-    island, centres = islands(skin.uv), mean.vertices[skin.corners].mean(1)
-
-    def around(point: np.ndarray) -> np.ndarray:
-        return island == island[np.linalg.norm(centres - point, axis=1).argmin()]
-
-    middle = eyes.mean(0)
-    sockets = around(eyes[0] - (0, 0, 0.015)) | around(eyes[1] - (0, 0, 0.015))
-    hands = [around(mean.head(f"{side}HandMiddle2")) for side, _ in SIDES]
-    y, z = (centres - middle).T[1:]
-    heights, depths = zip(THROAT, TEMPLE, FOREHEAD, strict=True)
-    face = around(middle + 0.03 * Z) & (y > THROAT[0]) & (y < FOREHEAD[0]) & (z > np.interp(y, heights, depths))
-    mouth = around(middle - 0.07 * Y - 0.06 * Z)
-    taken = face | mouth | sockets | hands[0] | hands[1]
-    parts = ("body", ~taken), ("face", face), ("socket", sockets), ("mouth", mouth), *(("hand", each) for each in hands)
-    return [skin.chosen(*part) for part in parts]
-
-
-def eyeball(helper: np.ndarray, first: int) -> tuple[Quads, np.ndarray]:
-    """A rounder one than Anny's `helper` (N, 3), numbered from `first`, and the map (M, N) from that to it."""
-    u, v = np.tan(np.pi / 4 * np.mgrid[-1 : 1 : (EYE_QUADS + 1) * 1j, -1 : 1 : (EYE_QUADS + 1) * 1j])
-    grid = np.dstack([u, v, np.ones_like(u)])
-    side = np.stack([grid[:-1, :-1], grid[1:, :-1], grid[1:, 1:], grid[:-1, 1:]], 2).reshape(-1, 4, 3)
-    turns = Rotation.from_euler("xy", [(0, 0), (90, 0), (-90, 0), (0, 90), (0, -90), (0, 180)], degrees=True)
-    points = np.concatenate([side @ turn.T for turn in turns.as_matrix()])
-    points /= np.linalg.norm(points, axis=2, keepdims=True)
-    uv = points[..., :2] / (1.35 + points[..., 2:])
-    uv[-len(side) :] = 0.3 * side[..., :2] + 5  # The back is an island of its own.
-    directions, corners = np.unique(points.round(6).reshape(-1, 3) + 0.0, axis=0, return_inverse=True)
-    centre = (helper.min(0) + helper.max(0)) / 2
-    centre[2] = helper[:, 2].max() - (radius := np.ptp(helper[:, :2], axis=0).mean() / 2) - 0.001
-    wanted, known = (np.column_stack([each, np.ones(len(each))]) for each in (centre + radius * directions, helper))
-    return Quads("eye", first + corners.reshape(-1, 4), uv.round(6) + 10 * np.sign(centre[0])), wanted @ np.linalg.pinv(
-        known
-    )
 
 
 def straightened(mean: Figure) -> Figure:
@@ -161,11 +109,20 @@ def identities(model: anny.Anny, read: sparse.csr_array, mean: np.ndarray, rng: 
 
 
 def charts_of(part: Quads, vertices: np.ndarray) -> np.ndarray:
-    """(F, 3, 2) metres, enlarged and facing up."""
-    flat, corners = triangles(part.uv), vertices[triangles(part.corners)]
-    sides, edges = flat[:, 1:] - flat[:, :1], corners[:, 1:] - corners[:, :1]
-    areas = np.linalg.norm(np.cross(edges[:, 0], edges[:, 1]), axis=1)
-    return flat * ENLARGED[part.name] * np.sqrt(areas.sum() / np.abs(np.linalg.det(sides)).sum())
+    """(F, 3, 2) metres: each island enlarged, and with the body's up as nearly up as a quarter turn brings it."""
+    charts, island = triangles(part.uv).astype(float), islands(part.uv).repeat(2)
+    for number in np.unique(island):
+        flat, corners = charts[island == number], vertices[triangles(part.corners)[island == number]]
+        flat, edges = flat - flat.mean((0, 1)), corners[:, 1:] - corners[:, :1]
+        if part.name == "face":  # Anny's layout favours the cheeks over the features.
+            flat /= (np.square(flat).sum(2, keepdims=True) + flat.var()) ** 0.22
+        rising = np.linalg.lstsq(np.diff(flat, axis=1).reshape(-1, 2), np.diff(corners[..., 1]).ravel(), rcond=None)[0]
+        x, y = (np.sign(rising) * (np.abs(rising) == np.abs(rising).max())) if part.name != "hand" else (0, 1)
+        areas = np.linalg.norm(np.cross(edges[:, 0], edges[:, 1]), axis=1), np.abs(np.linalg.det(np.diff(flat, axis=1)))
+        scale = ENLARGED[part.name] * np.sqrt(areas[0].sum() / areas[1].sum())
+        # Apart, so that no two islands share a corner.
+        charts[island == number] = scale * flat @ np.array([[y, x], [-x, y]]) + corners.mean((0, 1))[:2]
+    return charts
 
 
 def links_to_body(vertices: np.ndarray, faces: np.ndarray, usable: np.ndarray, first: int) -> dict[str, torch.Tensor]:
@@ -178,44 +135,44 @@ def links_to_body(vertices: np.ndarray, faces: np.ndarray, usable: np.ndarray, f
     return dict(zip(("linked", "link_corners", "link_barycentrics"), map(torch.from_numpy, parts), strict=True))
 
 
-def load_parts(model: anny.Anny, mean: Figure) -> tuple[list[Quads], sparse.csr_array]:
-    """In the template's order, and the matrix that gives its vertices from Anny's."""
-    _, places, groups = load_obj_file(get_anny_root_dir() / "data/mpfb2/3dobjs/base.obj")
+def game_arrays(parts: list[Quads], whole: Body, character: Character) -> dict[str, np.ndarray]:
+    """The atlas of the `whole` template, and its levels of detail."""
+    vertices = whole.vertices.numpy()
+    flat = charts_of(parts[0], vertices)
+    garment = triangles(np.array([[(0, 0), (1, 0), (1, 1), (0, 1)]]) * GARMENT - 20)
+    uv = lay_out_charts(np.concatenate([flat, character.charts, garment]).astype("f4"))
+    places, wedges = np.unique(uv[:-2].reshape(-1, 2), axis=0, return_inverse=True)
 
-    def helper(name: str, group: str) -> Quads:
-        found = groups[f"helper-{group}"]
-        return Quads(
-            name, found["face_vertex_indices"].numpy(), places[found["face_texture_coordinate_indices"]].numpy()
-        )
-
-    count, eyes = len(mean.vertices), []
-    rows = [sparse.eye_array(count, format="csr")]
-    for side in "lr":
-        own = np.unique(helper("eye", f"{side}-eye").corners)
-        ball, weights = eyeball(mean.vertices[own], sum(each.shape[0] for each in rows))
-        eyes.append(ball)
-        rows.append(sparse.csr_array(weights) @ rows[0][own])
-    read = sparse.vstack(rows, format="csr")
-    centres = np.stack([(read @ mean.vertices)[np.unique(each.corners)].mean(0) for each in eyes])
-    skin = Quads("skin", model.faces.numpy(), model.texture_coordinates[model.face_texture_coordinate_indices].numpy())
-    *body_and_face, left, right = split_skin(skin, mean, centres)
-    inside = helper("teeth", "upper-teeth"), helper("teeth", "lower-teeth"), helper("tongue", "tongue")
-    parts = [*body_and_face, *eyes, *inside, left, right]
-    owner = np.full(read.shape[0], -1)
-    for index, part in enumerate(parts):
-        owner[part.corners] = index
-    order = owner.argsort(kind="stable")[(owner < 0).sum() :]
-    numbers = np.zeros_like(owner)
-    numbers[order] = np.arange(len(order))
-    return [replace(part, corners=numbers[part.corners]) for part in parts], read[order]
+    # The lighter levels must also hold a blink, an open mouth, a smile and bent joints.
+    pose, first = torch.zeros(len(CHARACTER), 3), len(vertices) - len(character.mesh.vertices)
+    pose[[CHARACTER[name] for name in FINGERS], 2] = torch.tensor([-1.0, 1.0]).repeat_interleave(len(FINGERS) // 2)
+    pose[SMPL.pair("knee"), 0], pose[SMPL.pair("hip"), 0], pose[SMPL.pair("elbow"), 1] = (
+        1.5,
+        -1,
+        torch.tensor([-1.5, 1.5]),
+    )
+    shapes = torch.stack(
+        [*[whole.vertices] * 3, skin(whole.vertices, whole.weights, whole.bones(pose, whole.joints[0]))]
+    )
+    for shape, names in zip(shapes[1:], (("eyeBlink", "jawOpen"), ("mouthSmile", "browInnerUp")), strict=False):
+        shape[first:][character.head] += character.expressions[[name.startswith(names) for name in ARKIT]].sum(0)
+    importance = np.repeat([IMPORTANCE[part.name] for part in parts], [2 * len(part.corners) for part in parts])
+    wedges = wedges.reshape(-1, 3)
+    merges, merged_at = collapse_order(
+        shapes.transpose(0, 1).double().numpy(), whole.faces.numpy(), wedges, places, importance
+    )
+    indices = {"wedges": wedges, "merges": merges, "merged_at": merged_at}
+    return {"uv": places, "garment_uv": uv[-2]} | {name: each.astype("i2") for name, each in indices.items()}
 
 
 def build(model: anny.Anny, mean: Figure) -> dict[str, np.ndarray]:
     mean.vertices += (shift := built_in_body().joints[0].numpy() - mean.head("Hips"))
     mean.heads += shift
     (parts, read), figure = load_parts(model, mean), straightened(mean)
-    body, _, _, _, *eyes, _, lower_teeth, tongue, left, _ = parts
+    body, _, _, _, *eyes, upper_teeth, lower_teeth, tongue, left, _ = parts
     vertices, faces = read @ figure.vertices, triangles(np.concatenate([part.corners for part in parts]))
+    for part, drop in zip((upper_teeth, lower_teeth, tongue), LOWERED, strict=True):
+        vertices[np.unique(part.corners), 1] -= drop
     own = faces[2 * len(body.corners) :]
     head, neutral = slice(own.min(), left.corners.min()), at_rest(model)
     expressions = np.stack([read @ (at_rest(model, facial_actions={name: 1.0}) - neutral) for name in ARKIT])
@@ -257,8 +214,9 @@ def build(model: anny.Anny, mean: Figure) -> dict[str, np.ndarray]:
     whole = Body.of_one_shape(points, torch.from_numpy(faces), weights, centres, CHARACTER)
     character = label_landmarks(character, whole, uv, torch.from_numpy(lips))
     steps, (strongest, bones) = np.abs(shapes).max((1, 2)) / 127, weights.topk(4)
-    arrays = {"vertices": points, "joints": centres, "uv": uv, "weights": strongest.half(), "bones": bones.byte()}
+    arrays = {"vertices": points, "joints": centres, "weights": strongest.half(), "bones": bones.byte()}
     return {name: each.numpy() for name, each in (arrays | character.arrays()).items()} | {
+        **game_arrays(parts, whole, character),
         "faces": faces.astype("i2"),
         "identities": (shapes / steps[:, None, None]).round().astype("i1"),
         "identity_steps": steps.astype("f4"),

@@ -20,7 +20,15 @@ class Template:
     whole: Body
     """From head to foot. Each two faces in a row are a quad. The character's vertices and faces come last."""
     uv: Tensor
-    """(F, 3, 2): its few anatomical islands."""
+    """(W, 2) of its wedges, which are its vertices as split at the seams of a few anatomical islands."""
+    wedges: Tensor
+    """(F, 3)"""
+    merges: Tensor
+    """(W,): the wedge that each merges into in lighter levels of detail."""
+    merged_at: Tensor
+    """(W,): it does in those with fewer faces than this."""
+    garment_uv: Tensor
+    """(3, 2): three corners in a row of the rectangle that the atlas keeps for a loose garment."""
     character: Character
     identities: Tensor
     """(S, H, 3): one standard deviation of each way in which faces differ, apart from their size."""
@@ -39,4 +47,14 @@ def template() -> Template:
     first = int(own.min())
     mesh = Body.of_one_shape(vertices[first:], own - first, whole.weights[first:], joints, CHARACTER)
     identities = arrays["identities"] * arrays["identity_steps"][:, None, None]
-    return Template(whole, arrays["uv"], Character.from_arrays(mesh, arrays), identities)
+    wedges, merges, merged_at = (arrays[name].long() for name in ("wedges", "merges", "merged_at"))
+    return Template(
+        whole,
+        arrays["uv"],
+        wedges,
+        merges,
+        merged_at,
+        arrays["garment_uv"],
+        Character.from_arrays(mesh, arrays),
+        identities,
+    )

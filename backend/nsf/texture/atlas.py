@@ -77,6 +77,11 @@ def unwrap(vertices: Tensor, faces: Tensor, portrait: Tensor | None = None, give
         layer[hidden] = layer.max() + 1
 
 
+def lay_out_charts(flat: np.ndarray) -> np.ndarray:
+    """UVs (F, 3, 2) for float32 faces that are already laid `flat` (F, 3, 2), and stay the same way up."""
+    return _lay_out(flat, *_islands(flat), turned=False)
+
+
 def _islands(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The `_charts` and `_faces_across` of faces (F, 3, 2) that are joined wherever their corners meet."""
     if not len(flat):
@@ -138,12 +143,12 @@ def _best_cut(places: np.ndarray, axis: int) -> tuple[float, int, float]:
     return savings.max(), axis, ordered[savings.argmax(), axis]
 
 
-def _lay_out(flat: np.ndarray, chart: np.ndarray, across: np.ndarray) -> np.ndarray:
+def _lay_out(flat: np.ndarray, chart: np.ndarray, across: np.ndarray, turned: bool = True) -> np.ndarray:
     face, side = ((across < 0) | (chart[across] != chart[:, None])).nonzero()
     order = chart[face].argsort(kind="stable")
     rims = np.stack([flat[face, side], flat[face, (side + 1) % 3]], 1)[order].astype(np.float64)
     area = (rims[:, 0, 0] * rims[:, 1, 1] - rims[:, 0, 1] * rims[:, 1, 0]).sum() / 2
-    maps = pack(np.split(rims, np.bincount(chart[face]).cumsum()[:-1]), area).astype(np.float32)[chart]
+    maps = pack(np.split(rims, np.bincount(chart[face]).cumsum()[:-1]), area, turned).astype(np.float32)[chart]
     return flat[..., :1] * maps[:, None, :, 0] + flat[..., 1:] * maps[:, None, :, 1] + maps[:, None, :, 2]
 
 

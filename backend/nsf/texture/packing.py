@@ -9,13 +9,16 @@ _WIDTHS = (1.0, 1.0, 0.95, 1.04)  # Strips to try, as shares of the smallest squ
 _QUARTER_TURNS = np.array([[[1, 0], [0, 1]], [[0, -1], [1, 0]], [[-1, 0], [0, -1]], [[0, 1], [-1, 0]]], np.float64)
 
 
-def pack(outlines: list[np.ndarray], area: float) -> np.ndarray:
-    """Affine maps (C, 2, 3) into the unit square, for charts with rims `outlines` (E, 2, 2) and total `area`."""
-    uprights = np.stack([_upright(outline) for outline in outlines])
+def pack(outlines: list[np.ndarray], area: float, turned: bool = True) -> np.ndarray:
+    """Affine maps (C, 2, 3) into the unit square, for charts with rims `outlines` (E, 2, 2) and total `area`.
+
+    They pack closer if they may be `turned`.
+    """
+    uprights = np.stack([_upright(outline) if turned else np.eye(2) for outline in outlines])
     outlines = [outline @ turn.T for outline, turn in zip(outlines, uprights, strict=True)]
     sizes = np.stack([np.ptp(outline, axis=(0, 1)) for outline in outlines])
     scale = min(_CELLS * np.sqrt(0.66 / max(area, 1e-30)), _CELLS / max(sizes.max(), 1e-15))
-    shapes = [_profiles(outline * scale) for outline in outlines]
+    shapes = [_profiles(outline * scale)[: 4 if turned else 1] for outline in outlines]
     order = np.argsort([-(tops - bottoms).sum() for (bottoms, tops, _), *_ in shapes], kind="stable")
     narrowest = max(min(len(bottoms) for bottoms, _, _ in shape) for shape in shapes)
     side, tries = float(_CELLS), []
