@@ -37,7 +37,7 @@ LOPSIDED = ("mouth-trans-out", "nose-trans-out")
 SPREAD = {"Index": 0.08, "Middle": 0.0, "Ring": -0.09, "Pinky": -0.2}  # Radians forward from the arm's line.
 LOWERED = 0.002, 0.002, 0.005  # Metres: the upper teeth, the lower and the tongue, so that an open mouth shows teeth.
 GARMENT = 0.9, 0.35  # Metres of the atlas that are kept for a loose garment.
-IMPORTANCE = {"face": 12, "hand": 2, "eye": 4, "teeth": 1, "tongue": 0.1, "mouth": 0.02, "socket": 0.02, "body": 1}
+IMPORTANCE = {"face": 150, "hand": 40, "eye": 100, "teeth": 30, "tongue": 2, "mouth": 0.1, "socket": 0.1, "body": 1}
 ENLARGED = {
     "body": 1.0,
     "face": 2.4,

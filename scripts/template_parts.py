@@ -18,7 +18,7 @@ from nsf.geometry.loops import boundary_loops, connected_pieces
 # The face lies ahead of a line from the forehead to the throat, which bends before the ear: (y, z) from the eyes.
 FOREHEAD, TEMPLE, THROAT = (0.062, 0.002), (-0.02, -0.058), (-0.128, -0.07)
 EYE_QUADS = 6  # Along each edge of the cube that is rounded to an eyeball.
-EAR, EAR_RADII = (-0.021, -0.09), (0.045, 0.031)  # The ellipse round an ear: (y, z) from the eyes.
+EAR, EAR_RADII = (-0.02, -0.08), (0.038, 0.0205)  # The ellipse round an ear: (y, z) from the eyes.
 
 
 @dataclass

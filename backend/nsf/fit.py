@@ -16,7 +16,7 @@ from nsf.core.errors import NsfError
 from nsf.core.notes import collected_notes
 from nsf.core.progress import SILENT, Progress
 from nsf.field.training.run import Steps
-from nsf.fusion.meshes import check_mesh_kind
+from nsf.fusion.mesh_kinds import check_mesh_kind
 from nsf.motion.given import load_given_poses
 from nsf.pipeline.finish import finish
 from nsf.pipeline.learning import learn, learning_share, plan_run

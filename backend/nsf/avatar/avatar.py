@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -13,9 +14,12 @@ from nsf.avatar.file import AvatarData, read_avatar
 from nsf.avatar.rig import Rig
 from nsf.body.model import Body
 from nsf.character.character import Character
+from nsf.character.game import Level, wrapped_template
 from nsf.character.graft import features_of, graft, is_grafted, link
 from nsf.character.joints import with_twists
-from nsf.fusion.meshes import check_mesh_kind, remesh
+from nsf.core.errors import NsfError
+from nsf.fusion.mesh_kinds import MOST_TRIANGLES, check_mesh_kind, game_kind, triangles_of
+from nsf.fusion.meshes import remesh
 from nsf.texture.atlas import unwrap_body
 from nsf.texture.transfer import transfer_texture
 
@@ -27,9 +31,14 @@ class Avatar(AvatarData):
         """(J, 3): those of every rig."""
         return self.finest.joints if self.edits.joints is None else self.edits.joints
 
-    def rig(self, mesh: str | None = None) -> Rig:
-        """The avatar on one of `MESH_KINDS`: textured, skinned, and driven by the same field as any other."""
-        kind = mesh or self.mesh
+    def rig(self, mesh: str | None = None, triangles: int | None = None) -> Rig:
+        """The avatar on one of `MESH_KINDS`: textured, skinned, and driven by the same field as any other.
+
+        With `triangles` it is the game mesh, with at most so many.
+        """
+        if triangles is not None and mesh not in (None, "game"):
+            raise NsfError(f"Only the game mesh has levels of detail, and not {mesh!r}.", "Choose that, or no number.")
+        kind = (mesh or self.mesh) if triangles is None else game_kind(triangles)
         return self.rig_on(kind, self.unedited_mesh(kind))
 
     def unedited_mesh(self, kind: str) -> Body:
@@ -38,7 +47,17 @@ class Avatar(AvatarData):
             return self.edits.layers[kind].mesh
         if kind == str(self.resolution):
             return self.finest
+        if level := _level(kind):
+            return level.mesh(self._game_mesh)
         return self.with_character(remesh(self.surface, self.body, kind), graft if kind != "body" else link)
+
+    @cached_property
+    def _game_mesh(self) -> Body:
+        if self.character is None:
+            raise NsfError(
+                "An avatar from before version 0.3 has no game mesh.", "Fit it again, or choose another mesh."
+            )
+        return self.with_character(self.surface, wrapped_template)
 
     def with_character(self, mesh: Body, join: Callable[[Body, Character], Body] = graft) -> Body:
         """A `mesh` of the fusion shape with the face, the hands and the twist joints, if this avatar has them."""
@@ -50,7 +69,10 @@ class Avatar(AvatarData):
     def rig_on(self, kind: str, made: Body) -> Rig:
         """For the `unedited_mesh` of that kind. The field is read there, so sculpting leaves the clothes' motion."""
         rig, edited = Rig.of(made, self.field, *self.texture_on(kind, made)), self.edits.applied_to(made)
-        rig = replace(rig, **vars(features_of(made, self.character))) if self.character else rig
+        if self.character and (level := _level(kind)):
+            rig = replace(rig, **vars(level.features(self.character)), quads=level.quads)
+        elif self.character:
+            rig = replace(rig, **vars(features_of(made, self.character)))
         detail = None if kind == str(self.resolution) else self._fine_mesh
         return replace(rig, vertices=edited.vertices, weights=edited.weights, joints=edited.joints, detail=detail)
 
@@ -63,12 +85,19 @@ class Avatar(AvatarData):
         for name, layer in self.edits.layers.items():
             if layer.texture is not None:
                 home, source, uv, texture = name, layer.mesh, layer.uv, layer.texture
+        level, device = _level(kind), made.vertices.device
         if kind == home or uv is None or texture is None:
-            return uv, texture
+            return level.uv.to(device) if level and uv is None else uv, texture
+        if level:  # All levels share one texture, which the whole mesh places best.
+            made, atlas = self._game_mesh, Level.of(MOST_TRIANGLES).uv.to(device)
+        else:
+            atlas = self.uv if kind == str(self.resolution) else unwrap_body(made, self._charts(made))
         own, theirs = self._charts(made), self._charts(source)
-        atlas = self.uv if kind == str(self.resolution) else unwrap_body(made, own)
         shared = 0 if own is None or theirs is None else len(own)
-        return transfer_texture(source.vertices, source.faces, uv, texture, made.vertices, made.faces, atlas, shared)
+        uv, texture = transfer_texture(
+            source.vertices, source.faces, uv, texture, made.vertices, made.faces, atlas, shared
+        )
+        return level.uv.to(device) if level else uv, texture
 
     def _charts(self, made: Body) -> Tensor | None:
         return self.character.charts if self.character and is_grafted(made, self.character) else None
@@ -85,3 +114,7 @@ class Avatar(AvatarData):
     @staticmethod
     def load(path: str | Path, device: str | torch.device = "cpu") -> "Avatar":
         return Avatar(**vars(read_avatar(path))).to(device)
+
+
+def _level(kind: str) -> Level | None:
+    return Level.of(triangles) if (triangles := triangles_of(kind)) else None

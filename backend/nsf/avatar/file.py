@@ -23,7 +23,6 @@ from nsf.core.tensor_files import reading_arrays, under, within, write_arrays
 from nsf.field.paper.field import PaperField
 from nsf.field.separable.field import SeparableField
 from nsf.field.surface import SurfaceField
-from nsf.fusion.mesh_kinds import MESH_KINDS
 
 FORMAT_VERSION = 3
 _ACTING = {"fingers": (len(FINGERS), 3), "face": (len(FACE_JOINTS), 3), "expressions": (len(ARKIT),)}
@@ -163,15 +162,15 @@ def _texture(arrays: dict[str, Tensor], mesh: Body) -> tuple[Tensor | None, Tens
 
 def _edits(arrays: dict[str, Tensor], surface: Body, resolution: int) -> Edits:
     layers = {}
-    for kind in MESH_KINDS:
-        if parts := under(kind, arrays):
-            mesh = surface if kind == str(resolution) else _body(parts, "mesh", surface.skeleton)
-            shifts, weights = (
-                torch.zeros_like(whole).index_copy_(0, parts["changed"].long(), parts[name])
-                for name, whole in (("shifts", mesh.vertices), ("weights", mesh.weights))
-            )
-            _check_mesh(mesh.vertices + shifts, mesh.faces)
-            layers[kind] = Layer(mesh, shifts, weights, *_texture(parts, mesh))
+    for kind in sorted({name.partition(".")[0] for name in arrays} - {"joints"}):
+        parts = under(kind, arrays)
+        mesh = surface if kind == str(resolution) else _body(parts, "mesh", surface.skeleton)
+        shifts, weights = (
+            torch.zeros_like(whole).index_copy_(0, parts["changed"].long(), parts[name])
+            for name, whole in (("shifts", mesh.vertices), ("weights", mesh.weights))
+        )
+        _check_mesh(mesh.vertices + shifts, mesh.faces)
+        layers[kind] = Layer(mesh, shifts, weights, *_texture(parts, mesh))
     return Edits(layers, arrays["joints"].view_as(surface.joints) if "joints" in arrays else None)
 
 

@@ -18,6 +18,7 @@ from nsf.body.twist import twist_poses
 from nsf.field.surface import SurfaceField
 from nsf.geometry.rotations import to_matrix
 from nsf.texture.normal_map import bake_normal_map
+from nsf.texture.roughness import bake_roughness_map
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ class Rig:
     """(F,) bool: false for the faces inside the head."""
     detail: Callable[[], Body] | None = None
     """Makes a finer mesh of the same surface, for `normal_map`."""
+    quads: int = 0
+    """How many pairs of faces, from the first on, are the halves (a, b, c) and (a, c, d) of a quad."""
     garment: Tensor | None = None
     """(V,) bool: the vertices of a loose garment."""
 
@@ -117,6 +120,13 @@ class Rig:
             return None
         fine = self.detail()
         return bake_normal_map(fine.vertices, fine.faces, self.vertices, self.faces, self.uv)
+
+    @cached_property
+    def roughness_map(self) -> Tensor | None:
+        """(H, W) uint8. It is baked on first use."""
+        if self.uv is None or self.materials is None:
+            return None
+        return bake_roughness_map(self.faces, self.uv, self.materials, self.texture)
 
     @cached_property
     def _keys(self) -> KeyTable:

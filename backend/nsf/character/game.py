@@ -14,21 +14,22 @@ from nsf.body.expressions import Expressions
 from nsf.body.model import Body
 from nsf.body.skeleton import SMPL
 from nsf.character.character import Character
-from nsf.character.graft import Features, features_of
+from nsf.character.graft import Features, features_of, graft
 from nsf.character.template import template
 from nsf.core.devices import CPU
 from nsf.geometry.mesh import interpolate, vertex_areas, vertex_normals
 from nsf.geometry.nearest import closest_triangles
 
-STIFFNESS = (100, 30, 10, 4, 2, 1, 0.5, 0.3, 0.15, 0.1, 0.05, 0.05)  # Of an edge against a match, in each step.
+STIFFNESS = (100, 30, 10, 4, 2, 1, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.02)  # Of an edge against a match, in each step.
 SLIDING = 0.4  # Below this stiffness the quads have found their places, and move only towards the surface.
 NORMALS = 0.03  # Metres that a unit of difference between two normals counts for in matching.
 SAMPLES = 40_000
 
 
-def wrapped_template(grafted: Body, character: Character) -> Body:
-    """The whole template with the `character`'s parts, on the closed surface that `graft` gave them to."""
-    device, grafted, parts, whole = grafted.vertices.device, grafted.to(CPU), character.mesh.to(CPU), template().whole
+def wrapped_template(surface: Body, character: Character) -> Body:
+    """The whole template on the fusion shape, with the `character`'s parts."""
+    device, parts, whole = surface.vertices.device, character.mesh.to(CPU), template().whole
+    grafted = graft(surface.to(CPU), character)
     free, quads = len(whole.vertices) - len(parts.vertices), whole.faces[: -len(parts.faces)]
     size = parts.joints[SMPL["head"], 1] / whole.joints[SMPL["head"], 1]
     sized = size * whole.vertices + whole.weights @ (parts.joints - size * whole.joints)
@@ -56,10 +57,14 @@ def _wrapped(start: Tensor, quads: Tensor, pinned: Tensor, points: Tensor, faces
         (np.ones(corners.size), (corners.ravel(), np.roll(corners, 1, 1).ravel())), (len(start),) * 2
     )
     laplacian, tree = sparse.csgraph.laplacian(links + links.T).tocsr()[:free] / 2, cKDTree(described)
-    start = start.numpy()
-    moves = np.concatenate([np.zeros((free, 3)), pinned.numpy() - start[free:]])
+    rest, moves = start.numpy().astype(float), np.zeros(start.shape)
+    moves[free:], degrees = pinned.numpy() - rest[free:], laplacian.diagonal()[:, None]
     for stiffness in STIFFNESS:
-        now = start + moves
+        if stiffness < SLIDING:  # Evening the quads out undoes any that have folded over.
+            rest, moves = rest + moves, 0 * moves
+            for _ in range(2):
+                rest[:free] -= 0.5 * laplacian @ rest / degrees
+        now = rest + moves
         own = np.hstack([now, NORMALS * vertex_normals(torch.from_numpy(now), quads).numpy()])[:free]
         forward, back = tree.query(own)[1], cKDTree(own).query(described)[1]
         vertex, target = np.append(np.arange(free), back), np.append(forward, np.arange(len(targets)))
@@ -74,7 +79,7 @@ def _wrapped(start: Tensor, quads: Tensor, pinned: Tensor, points: Tensor, faces
         pulls = np.stack([np.bincount(vertex, weights * column) for column in (moves[vertex] + gaps).T], 1)
         system = sparse.csc_array(stiffness * laplacian[:, :free] + sparse.diags_array(total))
         moves[:free] = splu(system).solve(pulls - stiffness * laplacian[:, free:] @ moves[free:])
-    return torch.from_numpy(start + moves).float()
+    return torch.from_numpy(rest + moves).float()
 
 
 @dataclass(frozen=True)
@@ -102,6 +107,11 @@ class Level:
         kept = (faces != faces.roll(1, 1)).all(1).nonzero()[:, 0]
         vertices, faces = faces[kept].unique(return_inverse=True)
         return Level(vertices, kept, faces, plain.uv[wedges[kept]])
+
+    @property
+    def quads(self) -> int:
+        """How many pairs of faces, from the first on, are quads."""
+        return len(self.kept) // 2 if len(self.kept) == len(template().wedges) else 0
 
     def mesh(self, whole: Body) -> Body:
         vertices, faces = (each.to(whole.faces.device) for each in (self.vertices, self.faces))

@@ -130,7 +130,9 @@ def look_prior(look: Look, settings: FaceSettings) -> np.ndarray:
 
 def prior_slope(look: Look, settings: FaceSettings) -> np.ndarray:
     """The prior's gradient. Its linear part leaves most keys at 0, and lets the few that are needed go far."""
-    return look_prior(look, settings) @ look.values + settings.sparsity * (np.arange(VALUES) >= MOVES)
+    costs = dict.fromkeys(("eyeBlinkLeft", "eyeBlinkRight"), settings.blink_cost) | {"jawOpen": settings.jaw_cost}
+    linear = [costs.get(ARKIT[key], settings.key_cost) for key in SEEN_KEYS]
+    return look_prior(look, settings) @ look.values + np.pad(linear, (MOVES, 0))
 
 
 @cache

@@ -24,7 +24,9 @@ class FaceSettings:
     size_sigma: float = 0.06  # As a share of the size that the stature suggests.
     placing_sigma: tuple[float, float] = (0.15, 0.02)  # Of the face's turn and shift on the head's joint.
     expression_sigma: float = 0.5  # Of the keys that people use all the time.
-    sparsity: float = 8.0  # The cost of a whole key. Narrow eyes are then a shape, and shut ones a blink.
+    key_cost: float = 1.5  # Of a whole key, which leaves most at 0.
+    blink_cost: float = 8.0  # Narrow eyes are then a shape, and shut ones a blink.
+    jaw_cost: float = 25.0  # Likewise for a long chin and an open mouth.
     rare_sigma: float = 0.15  # Of the others.
     lopsided_sigma: float = 0.12  # Between a key's left and right.
     turn_sigma: tuple[float, float] = (0.012, 0.25)  # Of the tracked neck and head, with sharp depth and with smooth.

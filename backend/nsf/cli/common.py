@@ -34,7 +34,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 def add_mesh(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--mesh", choices=MESH_KINDS, help="the body's topology or a marching-cubes resolution (default: as fitted)"
+        "--mesh", choices=MESH_KINDS, help="game quads, the body's topology, or marching cubes (default: as fitted)"
     )
 
 

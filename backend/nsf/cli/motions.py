@@ -34,6 +34,7 @@ def add_commands(commands: Commands) -> None:
         parser.add_argument("avatar", type=Path, metavar="me.nsf")
         add_output(parser, example)
         add_mesh(parser)
+        parser.add_argument("--triangles", type=int, metavar="N", help="the game mesh, with at most so many")
         add_device(parser)
         parser.add_argument(
             "--bones", choices=("smpl", "mixamo", "unreal"), help="the engine's skeleton; mixamo also suits Unity"
@@ -154,7 +155,7 @@ def export(options: argparse.Namespace) -> None:
 
 
 def _rig(avatar: "Avatar", options: argparse.Namespace) -> "Rig":
-    return avatar.rig(options.mesh)
+    return avatar.rig(options.mesh, options.triangles)
 
 
 def _export_settings(options: argparse.Namespace) -> dict[str, Any]:

@@ -6,19 +6,12 @@ from torch import Tensor
 from nsf.body.canonical import from_canonical, to_canonical
 from nsf.body.model import Body
 from nsf.body.skinning_field import SkinningField
-from nsf.core.errors import NsfError
-from nsf.fusion.mesh_kinds import MESH_KINDS
 from nsf.fusion.sdf import distance_to_mesh
 from nsf.geometry.mesh import interpolate, neighbour_mean, smooth, subdivide, vertex_normals
 from nsf.geometry.nearest import closest_triangles
 from nsf.geometry.sdf import SignedDistance, grid_for
 
 WRAPPING_RESOLUTION = 384
-
-
-def check_mesh_kind(kind: str) -> None:
-    if kind not in MESH_KINDS:
-        raise NsfError(f"Unknown mesh {kind!r}.", f"Choose {', '.join(MESH_KINDS)}.")
 
 
 def remesh(surface: Body, body: Body, kind: str) -> Body:

@@ -19,7 +19,7 @@ from nsf.texture.settings import TextureSettings
 from nsf.texture.visibility import Projection
 
 _LEAST_EVIDENCE = 5.0  # Vertices' worth of full trust.
-_SAME_SKIN = 1.5  # Of `_unlikeness`.
+_SAME_SKIN = 1.5  # Of `unlikeness`.
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def find_complexion(
     color, bare, shown = _median(colors, weights), torch.zeros_like(regions.face), []
     cuffs = torch.linspace(0, settings.cuff, 15, device="cpu")
     for hand, (colors, weights, reach) in zip(regions.hands.T, on_hands, strict=True):
-        on_skin, fingers = weights * (_unlikeness(colors, color, settings) < _SAME_SKIN), reach > settings.cuff
+        on_skin, fingers = weights * (unlikeness(colors, color, settings) < _SAME_SKIN), reach > settings.cuff
         if on_skin[fingers].sum() + _LEAST_EVIDENCE > settings.least_bare * weights[fingers].sum():
             sleeved = (reach < cuffs[:, None]).float() @ (weights - 2 * on_skin)
             bare |= hand & (regions.from_wrist > cuffs[sleeved.argmax()])
@@ -82,7 +82,7 @@ def without_strays(
     on_hand = complexion.bare[seen]
     beside = near & regions.clothed[seen]
     expected = complexion.color * light[complexion.bare].mean(0)
-    unlike = _unlikeness(projection.image, expected, settings).numpy()
+    unlike = unlikeness(projection.image, expected, settings).numpy()
     # A pixel beside the edge of a finger is a mixture, and belongs to neither.
     most, least = cv2.blur(unlike, (3, 3)), cv2.erode(unlike, np.ones((5, 5), np.uint8))
     found = sample_image(torch.from_numpy(cv2.merge([most, least])), places)
@@ -98,7 +98,7 @@ def with_unseen_skin(colors: Tensor, known: Tensor, complexion: Complexion, mean
     return torch.where(unseen[:, None], complexion.color, colors), known | unseen
 
 
-def _unlikeness(colors: Tensor, skin: Tensor, settings: TextureSettings) -> Tensor:
+def unlikeness(colors: Tensor, skin: Tensor, settings: TextureSettings) -> Tensor:
     """How far `colors` (..., 3) are from `skin` (3,), in units of how much one person's skin varies."""
     red, green, blue = ((colors + DARK) / (skin + DARK)).log().unbind(-1)
     hue, brightness = settings.skin_spread
