@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from motion.acting import JOINTS, acting_rig, performance, places_of, skeleton_in
-from motion.walking import MIXAMO, Style, avatar_joints, bvh_text, walk, worst_drift
+from motion.walking import MIXAMO, Style, avatar_joints, bvh_text, names_like, on_the_floor, walk, worst_drift
 from nsf.body.engines import bone_names, phalanx
 from nsf.body.hand_poses import relaxed_hands
 from nsf.body.kinematics import unit
@@ -214,6 +214,23 @@ def test_a_skeleton_without_moving_fingers_gets_relaxed_hands_and_a_mitten_curls
         stiff[:, bone] = stiff[:, full.parents[bone]] @ np.linalg.inv(full.rest[full.parents[bone]]) @ full.rest[bone]
     still_hands = retarget(replace(full, frames=stiff), JOINTS)
     assert still_hands.fingers is None and still_hands.face is None
+
+
+def test_relaxed_fingers_straighten_on_the_floor(tmp_path):
+    push_up = on_the_floor("push-up")
+    np.savez(tmp_path / "take.npz", poses=push_up.poses, trans=push_up.translations)
+    motion = load_motion(tmp_path / "take.npz", JOINTS, up="y")
+    assert np.abs(motion.fingers).max() < 0.05 and places_of(motion)[:, 27:, 1].min() > -0.01
+
+
+def test_a_generated_rigify_rig_is_moved_by_its_fk_controls():
+    limbs = "thigh,shin,foot,toe,shoulder,upper_arm,forearm,hand"
+    names = names_like("spine,spine.001,spine.002,spine.003,neck,head", limbs, "ORG-{}.L", "ORG-{}.R")
+    names += names_like("torso,hips,spine_fk.002,spine_fk.003,tweak,target", limbs, "{}_fk.L", "{}_fk.R")
+    parents, rest = [*CHARACTER.parents[:22], -1, *np.add(CHARACTER.parents[1:22], 22)], np.tile(np.eye(4), (44, 1, 1))
+    rest[:, :3, 3] = np.tile(JOINTS[:22], (2, 1))
+    moved = {names[bone] for bone in pose_armature(ACT, JOINTS, names, parents, rest, "y")[0]}
+    assert {"torso", "thigh_fk.L", "toe_fk.R", "hand_fk.R"} <= moved and not moved & {"spine", "ORG-thigh.L"}
 
 
 def test_a_bone_map_names_fingers_too():

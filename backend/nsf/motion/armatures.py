@@ -7,7 +7,7 @@ import numpy as np
 
 from nsf.body.clip import Motion, check_numbers
 from nsf.body.kinematics import Y, forward, matrices, swing
-from nsf.body.skeleton import CHARACTER, SMPL
+from nsf.body.skeleton import CHARACTER, SIDES, SMPL
 from nsf.core.errors import NsfError
 from nsf.motion.bone_names import lineage
 from nsf.motion.fingers import ACTING, aim_hands
@@ -26,6 +26,18 @@ from nsf.motion.retarget import (
 )
 from nsf.motion.upright import named_axis
 
+_RIGIFY_LIMBS = {
+    "hip": "thigh",
+    "knee": "shin",
+    "ankle": "foot",
+    "shoulder": "upper_arm",
+    "elbow": "forearm",
+    "wrist": "hand",
+}
+_RIGIFY_CONTROLS = {"pelvis": "torso", "spine1": "torso", "spine2": "spine_fk.002", "spine3": "spine_fk.003"} | {
+    f"{side}_{joint}": f"{bone}_fk.{side[0].upper()}" for side in SIDES for joint, bone in _RIGIFY_LIMBS.items()
+}
+
 
 def pose_armature(
     motion: Motion,
@@ -40,11 +52,20 @@ def pose_armature(
 
     `joints` (J, 3) are the avatar's. The other's bones have the world matrices `rest` (B, 4, 4), in any unit, in a
     standing pose of any kind. Its limbs and fingers come to point as the avatar's do and its feet are planted. It
-    starts where it stands, and what is ahead of the avatar is ahead of it.
+    starts where it stands, and what is ahead of the avatar is ahead of it. A rig that Rigify generated
+    is moved by its FK controls, so its limbs must be switched to FK.
     """
     check_size(len(names), len(motion.poses))
     check_numbers(rest[None])
     joints, heads = np.asarray(joints, np.float32), np.asarray(rest[:, :3, 3], np.float32)
+    if set(_RIGIFY_CONTROLS.values()) <= set(names):  # Its other bones follow these, whatever is keyed on them.
+        toes = {
+            f"{side}_foot": toe
+            for side in SIDES
+            for kind in ("toe", "toe_fk")
+            if (toe := f"{kind}.{side[0].upper()}") in names
+        }
+        bone_map = _RIGIFY_CONTROLS | toes | dict(bone_map or {})
     found = find_bones(names, parents, heads, joints, bone_map)
     bones = carriers(found, joints)
     places = heads[bones[: len(SMPL)]]

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from nsf.body.clip import Motion
+from nsf.body.hand_poses import relaxed_hands
 from nsf.body.kinematics import Y, axis_angles, dot, forward, length, matrices, relative, swing, turned, unit
 from nsf.body.skeleton import SMPL
 from nsf.motion.ground import NEAR_FLOOR, STILL_SECONDS, STILL_SPEED, between, floor_height, terraces, treadmill
@@ -66,7 +67,7 @@ def stand(
     over the origin. `floor_drifts` takes a lasting change of height for an error of the estimate. If it is not
     that the `camera_moves`, such errors are slow, and a quick change is a step up or down.
     """
-    joints, leg = joints[: len(SMPL)], leg_length(joints)
+    joints, leg, has_fingers = joints[: len(SMPL)], leg_length(joints), len(joints) > len(SMPL)
     belt = treadmill(source, fps)
     source = source + belt[:, None]
     pelvis = source[:, HIPS].mean(1) - turned(rotations[:, 0], joints[HIPS].mean(0) - joints[0])
@@ -86,7 +87,8 @@ def stand(
         _bend_legs(world, positions, goals)
         _bend_toes(world, goals, joints)
     _bend_wrists(world, positions, joints)
-    return Motion(axis_angles(relative(world)), positions[:, 0] - belt, fps)
+    fingers = _spread_fingers(world, positions, joints) if has_fingers else None
+    return Motion(axis_angles(relative(world)), positions[:, 0] - belt, fps, fingers)
 
 
 def _planted(still: np.ndarray, soles: np.ndarray, leg: float, fps: float) -> np.ndarray:
@@ -231,3 +233,12 @@ def _bend_wrists(world: np.ndarray, positions: np.ndarray, joints: np.ndarray) -
     outwards = fingers + world[:, WRISTS][..., 1] * fingers[..., 1:2] ** 2 / 2
     lifted = matrices(unit(np.cross(outwards, Y)) * excess[..., None])
     world[:, WRISTS], world[:, HANDS] = lifted @ world[:, WRISTS], lifted @ world[:, HANDS]
+
+
+def _spread_fingers(world: np.ndarray, positions: np.ndarray, joints: np.ndarray) -> np.ndarray | None:
+    """Relaxed fingers (T, 30, 3) that straighten as a hand comes down to the floor, or None if neither does."""
+    knuckles = positions[:, WRISTS, 1] + dot(world[:, WRISTS, 1], joints[HANDS] - joints[WRISTS])
+    curl = np.interp(knuckles / leg_length(joints), [NEAR_FLOOR, 2 * NEAR_FLOOR], [0, 1]).astype(np.float32)
+    if curl.min() == 1:
+        return None
+    return (curl[..., None, None] * relaxed_hands().reshape(2, -1, 3)).reshape(len(curl), -1, 3)

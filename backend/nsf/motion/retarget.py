@@ -111,7 +111,7 @@ def retarget(
         else:
             places[:, ball] = places[:, ankle] + turned(world[:, ankle], own)
     motion = stand(relative(world), places, joints, float(animation.fps))
-    return replace(motion, fingers=fingers, face=face).resampled(fps)
+    return replace(motion, fingers=motion.fingers if fingers is None else fingers, face=face).resampled(fps)
 
 
 def find_bones(

@@ -1,7 +1,6 @@
 """Fitting SMPL motion to an avatar. The rotations carry over as they are; the way through the room does not."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -28,11 +27,10 @@ _NOTICEABLE = 0.1  # Leg lengths of travel below which the unit does not matter.
 
 def fit_smpl_motion(source: SmplMotion, joints: np.ndarray, up: str | None = None, unit: str | None = None) -> Motion:
     """`source` on the skeleton `joints` (J, 3). `up` names the file's up axis and `unit` its unit; None finds them."""
-    saved, joints = source.joints is not None, joints[: len(SMPL)]
-    acting: dict[str, Any] = {"fingers": source.fingers, "face": source.face, "expressions": source.expressions}
-    performer = joints if source.joints is None else source.joints
-    if saved and up in (None, "y") and np.allclose(performer, joints, atol=1e-4):
-        return Motion(source.poses, source.translations, source.fps, **acting)
+    saved, body = source.joints is not None, joints[: len(SMPL)]
+    performer = body if source.joints is None else source.joints
+    if saved and up in (None, "y") and np.allclose(performer, body, atol=1e-4):
+        return Motion(source.poses, source.translations, source.fps, source.fingers, source.face, source.expressions)
     if leg_length(performer) < 0.01:
         raise NsfError("Its 'rest_joints' has no legs.", "Save the motion again.")
     leg, scale = leg_length(joints), leg_length(joints) / leg_length(performer)
@@ -51,7 +49,8 @@ def fit_smpl_motion(source: SmplMotion, joints: np.ndarray, up: str | None = Non
         flatten_feet(world, places, source.fps)
     drifts, camera = source.convention.from_video, source.convention.in_camera
     motion = stand(relative(world), places, joints, source.fps, floor_drifts=drifts, camera_moves=camera)
-    return replace(motion, **acting)
+    fingers = motion.fingers if source.fingers is None else source.fingers
+    return replace(motion, fingers=fingers, face=source.face, expressions=source.expressions)
 
 
 def _has_path(source: SmplMotion) -> bool:
