@@ -40,6 +40,7 @@ def scratch() -> Path:
 @cache
 def fitted(sample: Sample) -> Cost:
     """Write the sample's folder, and return what its fit cost."""
+    from nsf.body.face import ARKIT
     from nsf.body.model import built_in_body
     from nsf.motion.loading import save_motion
     from nsf.nrsfm.sample import swung, waving_cloth
@@ -48,6 +49,8 @@ def fitted(sample: Sample) -> Cost:
     folder = scratch() / sample.name
     write_sample_capture(folder / "capture", sample.frames, *sample.size)
     save_motion(sample_motion(frames=sample.motion_frames), folder / "motion.npz", built_in_body().joints.numpy())
+    face = np.random.default_rng(0).random((2 * sample.motion_frames, len(ARKIT)))
+    np.savetxt(folder / "face.csv", face, "%.10f", ",", header=",".join(ARKIT), comments="")
     tracks = 200 * swung(waving_cloth(sample.track_frames, sample.track_columns))[..., :2]
     np.save(folder / "tracks.npy", tracks + np.random.default_rng(0).normal(0, 0.5, tracks.shape))
     return command("fit", folder / "capture", "-o", folder / "me.nsf", "--preset", sample.preset)

@@ -54,10 +54,10 @@ def match_acting_bones(
 
     A fingertip's bone is named as the finger's next joint would be, such as "left_index4".
     """
-    words, acting = plain_names(names), {}
+    words, acting, head = plain_names(names), {}, heads[found.get("head", found["left_shoulder"])]
     for joint, pattern in _FACE.items():
         if bones := [bone for bone, word in enumerate(words) if re.fullmatch(pattern, word)]:
-            acting[joint] = min(bones, key=lambda bone: len(lineage(bone, parents)))
+            acting[joint] = min(bones, key=lambda bone: length(heads[bone] - head))  # Not a target to look at.
     wrists, elbows = (heads[[found[f"{side}_{part}"] for side in SIDES]] for part in ("wrist", "elbow"))
     digits: dict[tuple[int, str], list[int]] = defaultdict(list)
     for bone, word in enumerate(words):
