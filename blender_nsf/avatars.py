@@ -86,6 +86,12 @@ def bake(
     avatar.record.update({"state": state.value, "first": frames[0], "last": frames[-1]})
 
 
+def bake_again(session: Session, avatar: SceneAvatar) -> None:
+    """After a change of motion, to which the baked keys no longer belong."""
+    if avatar.state != State.LIVE and "first" in avatar.record:
+        bake(session, avatar, State(avatar.state))
+
+
 @contextmanager
 def baked_copy(session: Session, avatar: SceneAvatar, frames: range) -> Iterator[None]:
     """For a while the avatar has a copy of its mesh, baked over `frames` with weights from 0 to 1."""

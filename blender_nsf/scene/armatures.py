@@ -6,7 +6,8 @@ import bpy
 import numpy as np
 from mathutils import Vector
 
-from nsf.body.skeleton import FACE_JOINTS, FINGERS, SIDES, TWISTS, Twist
+from nsf.body.hand_poses import AXES, MIRROR
+from nsf.body.skeleton import DIGITS, FACE_JOINTS, FINGERS, SIDES, TWISTS, Twist
 from nsf.protocol.avatars import Bones
 
 from .bones import JOINT
@@ -37,7 +38,7 @@ def new_armature(name: str, skeleton: Bones, joints: np.ndarray) -> bpy.types.Ob
             bone.tail = _tail(skeleton, joint, heads)
             if bone.length < SHORTEST:  # Two joints in one place. Blender would delete the bone.
                 bone.tail = bone.head + (bones[parent].vector.normalized() if parent >= 0 else UP) * 0.08
-            bone.align_roll(_bends_towards(bone.name))
+            bone.align_roll(_bends_towards(bone.name, bone.vector))
             if parent >= 0:
                 bone.parent, bone.use_connect = bones[parent], bones[parent].tail == bone.head
     for bone in armature.pose.bones:
@@ -60,10 +61,18 @@ def _tail(skeleton: Bones, joint: int, heads: dict[str, Vector]) -> Vector:
     return heads[name] + (0.9 * onward if name in FINGERS else onward.normalized() * 0.08)
 
 
-def _bends_towards(name: str) -> Vector:
+def from_y_up(vector: np.ndarray) -> Vector:
+    """From the library's frame."""
+    return Vector((vector[0], -vector[2], vector[1]))
+
+
+def _bends_towards(name: str, along: Vector) -> Vector:
     """Where a bone's z axis points, so that a turn about its x axis curls a finger, and opens the jaw."""
-    if name in FINGERS or name == "jaw":
-        return -UP - FORWARD if "thumb" in name else -UP
+    if name in FINGERS:
+        hinge = AXES[FINGERS.index(name) // 3 % len(DIGITS), -1]
+        return from_y_up(hinge if name.startswith("left") else hinge * MIRROR).cross(along)
+    if name == "jaw":
+        return -UP
     return UP if name.endswith(("ankle", "foot")) or name in FACE_JOINTS else FORWARD
 
 

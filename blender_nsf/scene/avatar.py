@@ -24,7 +24,7 @@ from nsf.protocol.motions import Clip
 from .additions import Additions, write_attributes
 from .armatures import new_armature
 from .arrays import render_uv, transformed
-from .bones import joint_bones
+from .bones import controls_of, joint_bones
 from .edits import in_armature, take_snapshot
 from .face import FACE_ACTION, add_face_keys, face_action, key_face, note_face, offsets_of
 from .keys import clear_keys, face_keys
@@ -86,6 +86,11 @@ class SceneAvatar:
             raise NsfError("has no Armature modifier with an armature.", "Add it again.", file=self.body.name)
         return armature
 
+    @property
+    def animator(self) -> bpy.types.Object:
+        """What is posed and keyed: its controls, or else its armature."""
+        return controls_of(self.armature) or self.armature
+
 
 def all_avatars() -> list[SceneAvatar]:
     """Those that can be changed: one linked from another file plays as it was saved there."""
@@ -94,9 +99,12 @@ def all_avatars() -> list[SceneAvatar]:
 
 
 def avatar_of(selected: bpy.types.Object | None) -> SceneAvatar | None:
-    """The avatar whose mesh or armature is `selected`."""
-    found = (each for each in all_avatars() if selected and selected in (each.body, _armature_of(each.body)))
-    return next(found, None)
+    """The avatar whose mesh, armature or controls are `selected`."""
+    for avatar in all_avatars() if selected else ():
+        armature = _armature_of(avatar.body)
+        if selected in (avatar.body, armature) or (armature and selected == controls_of(armature)):
+            return avatar
+    return None
 
 
 def add_avatar(name: str, data: bytes, mesh: str, character: Character) -> SceneAvatar:
@@ -127,8 +135,8 @@ def key_motion(avatar: SceneAvatar, clip: Clip, name: str) -> None:
 
 
 def remember_face(avatar: SceneAvatar) -> None:
-    """Note on the armature's action which action of the face goes with it."""
-    animation, face = avatar.armature.animation_data, face_action(avatar.body.data)
+    """Note on the present action which action of the face goes with it."""
+    animation, face = avatar.animator.animation_data, face_action(avatar.body.data)
     if face and animation and animation.action and animation.action.is_editable:
         animation.action[FACE_ACTION] = face
 

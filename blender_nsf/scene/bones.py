@@ -8,6 +8,8 @@ from nsf.core.errors import NsfError
 
 JOINT = "nsf_joint"
 """A bone's property: the name of its joint."""
+CONTROLS = "NSF Controls"
+"""The name of the constraints that tie bones to their controls, and of a property of the controls' object."""
 
 
 def joint_bones(armature: bpy.types.Object) -> dict[str, str]:
@@ -27,6 +29,11 @@ def mark_joints(armature: bpy.types.Object) -> None:
     if data.is_editable and not data.is_editmode and not any(JOINT in bone for bone in data.bones):
         for joint, name in joint_bones(armature).items():
             data.bones[name][JOINT] = joint
+
+
+def controls_of(armature: bpy.types.Object) -> bpy.types.Object | None:
+    ties = (bone.constraints.get(CONTROLS) for bone in armature.pose.bones)
+    return next((tie.target for tie in ties if tie), None)
 
 
 def skeleton_of(armature: bpy.types.Object) -> Skeleton:

@@ -78,3 +78,13 @@ def key_face(mesh: bpy.types.Mesh, weights: np.ndarray | None, frames: np.ndarra
         key.value = 0
         if weights is not None and (column := weights[:, ARKIT.index(key.name), None]).any():
             add_curves(channels, key.path_from_id("value"), frames, column, "Face")
+
+
+def key_named_face(keys: bpy.types.Key, weights: np.ndarray, frames: np.ndarray, name: str) -> None:
+    """A new action for another character's keys, if any have ARKit's names, in whatever case and with any prefix."""
+    columns = {each.lower(): column for column, each in enumerate(ARKIT)}
+    found = [(key, columns.get(key.name.lower().rpartition(".")[2])) for key in keys.key_blocks[1:]]
+    if found := [(key, column) for key, column in found if column is not None]:
+        channels = new_action(keys, name)
+        for key, column in found:
+            add_curves(channels, key.path_from_id("value"), frames, weights[:, column, None], "Face")

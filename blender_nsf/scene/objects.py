@@ -5,6 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import bpy
+from mathutils import Matrix
+
+from .bones import CONTROLS
 
 FOLLOWING = ("CHILD_OF", "COPY_TRANSFORMS", "COPY_LOCATION", "ARMATURE")
 
@@ -41,6 +44,19 @@ def editing_bones(armature: bpy.types.Object) -> Iterator[bpy.types.ArmatureEdit
         bpy.ops.object.mode_set(mode="OBJECT")
 
 
+def reparent(child: bpy.types.Object, parent: bpy.types.Object, bone: str, world: Matrix) -> None:
+    """To the object or its `bone`, so that it is at `world` now and keeps its own animation."""
+    child.parent, child.parent_type, child.parent_bone = parent, "BONE" if bone else "OBJECT", bone
+    place(child, world)
+
+
+def place(child: bpy.types.Object, world: Matrix) -> None:
+    """By its parent's inverse matrix."""
+    child.matrix_parent_inverse = child.matrix_basis.inverted_safe()
+    parent = child.evaluated_get(bpy.context.evaluated_depsgraph_get()).matrix_world
+    child.matrix_parent_inverse = parent.inverted_safe() @ world @ child.matrix_basis.inverted_safe()
+
+
 def attached_to(*roots: bpy.types.Object) -> list[bpy.types.Object]:
     """What the viewport shows that goes where `roots` go: by a parent, a bone, a constraint or a deforming modifier."""
 
@@ -53,7 +69,8 @@ def attached_to(*roots: bpy.types.Object) -> list[bpy.types.Object]:
     family, others = list(roots), {each: leaders(each) for each in filter(None, bpy.context.view_layer.objects)}
     for member in family:
         family += [each for each, its_leaders in others.items() if member in its_leaders and each not in family]
-    return [each for each in family[len(roots) :] if each.visible_get() and each.type not in ("CAMERA", "LIGHT")]
+    shown = (each for each in family[len(roots) :] if each.visible_get() and CONTROLS not in each)
+    return [each for each in shown if each.type not in ("CAMERA", "LIGHT")]
 
 
 @contextmanager

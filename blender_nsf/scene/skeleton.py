@@ -11,7 +11,7 @@ from nsf.core.errors import NsfError
 from nsf.protocol.motions import Clip
 
 from .arrays import read
-from .bones import bone_names, joint_bones, matrices_of, pose_of, rest_of
+from .bones import bone_names, controls_of, joint_bones, matrices_of, pose_of, rest_of
 from .curves import add_curves, channels_of, make_room, new_action
 
 LONGEST = 100_000  # Frames: nearly an hour at 30 a second.
@@ -49,8 +49,9 @@ def keyed_rotations(armature: bpy.types.Object, frame: float) -> np.ndarray:
 def key_clip(armature: bpy.types.Object, clip: Clip, name: str) -> np.ndarray:
     """Make `clip` the armature's action, from the scene's first frame on. Gives the frames (T,) that it takes."""
     pelvis, bones = bone_names(armature)[0], joint_bones(armature)
-    if previous := armature.animation_data and armature.animation_data.action:
-        previous.use_fake_user, armature.animation_data.action = True, None
+    for owner in filter(None, (armature, controls_of(armature))):
+        if previous := owner.animation_data and owner.animation_data.action:
+            previous.use_fake_user, owner.animation_data.action = True, None
     frames = make_room(bpy.context.scene, len(clip.pelvis), clip.fps)
     channels, (rest,) = new_action(armature, name), rest_of(armature, [pelvis])
     locations = (clip.pelvis - rest[:3, 3]) @ rest[:3, :3]
@@ -66,11 +67,15 @@ def key_clip(armature: bpy.types.Object, clip: Clip, name: str) -> np.ndarray:
 
 
 def quaternions(axis_angles: np.ndarray) -> np.ndarray:
-    """(T, 4) from (T, 3), each with the sign nearest the one before, so that in-betweens take the short way."""
+    """(T, 4) from (T, 3)."""
     angles = np.linalg.norm(axis_angles, axis=1, keepdims=True)
-    result = np.hstack([np.cos(angles / 2), axis_angles * np.sinc(angles / (2 * np.pi)) / 2])
-    result[1:] *= np.where((result[1:] * result[:-1]).sum(1) < 0, -1, 1).cumprod()[:, None]
-    return result
+    return continuous(np.hstack([np.cos(angles / 2), axis_angles * np.sinc(angles / (2 * np.pi)) / 2]))
+
+
+def continuous(turns: np.ndarray) -> np.ndarray:
+    """Give each quaternion (T, 4) the sign nearest the one before, so that in-betweens take the short way."""
+    turns[1:] *= np.where((turns[1:] * turns[:-1]).sum(1) < 0, -1, 1).cumprod()[:, None]
+    return turns
 
 
 @dataclass(frozen=True)
@@ -113,7 +118,13 @@ def sample(armature: bpy.types.Object, frames: range, keys: bpy.types.Key | None
     return Samples(np.array(poses), np.array(worlds, np.float32), np.array(values, np.float32))
 
 
-def animated_frames(owner: bpy.types.Object) -> range:
+def animated_frames(armature: bpy.types.Object) -> range:
+    """The `own_frames` of its controls, or else its own."""
+    rig = controls_of(armature)
+    return (rig and own_frames(rig)) or own_frames(armature)
+
+
+def own_frames(owner: bpy.types.ID) -> range:
     """The frames that the object's action and NLA strips cover; none if it has neither."""
     animation = owner.animation_data
     if animation is None:

@@ -95,7 +95,7 @@ class NSF_FH_avatar(bpy.types.FileHandler):
 class NSF_OT_save_avatar(OnAvatar, Saves, MayLose, Long):
     """Write the avatar with its sculpting and paint as a .nsf file, for the nsf command and for other .blend files"""
 
-    bl_idname, bl_label, suffix = "nsf.save_avatar", "Save avatar", ".nsf"
+    bl_idname, bl_label, suffixes = "nsf.save_avatar", "Save avatar", (".nsf",)
     bl_options: ClassVar[set[str]] = set()
     filter_glob: shown_files("*.nsf")
 

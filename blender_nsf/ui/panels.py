@@ -12,6 +12,7 @@ from nsf.body.skeleton import SMPL
 
 from ..installed import preferences, session
 from ..scene import deformation
+from ..scene.actions import present_action
 from ..scene.avatar import State
 from . import tasks
 
@@ -147,7 +148,9 @@ class NSF_PT_avatar(tasks.OnAvatar, Sidebar):
             layout.label(
                 text=f"Baked: frames {avatar.record.get('first')} to {avatar.record.get('last')}", icon="FREEZE"
             )
-        layout.operator_menu_enum("nsf.change_mesh", "mesh", icon="MESH_DATA")
+        layout.operator_menu_enum(
+            "nsf.change_mesh", "mesh", text="Change mesh: film, game or research", icon="MESH_DATA"
+        )
         row = layout.row(align=True)
         row.operator("nsf.save_avatar", icon="FILE_TICK")
         row.operator_menu_enum("nsf.export", "kind", icon="EXPORT")
@@ -164,12 +167,16 @@ class NSF_PT_motion(tasks.OnAvatar, Sidebar):
     bl_label = "Motion"
 
     def draw(self, context: Context) -> None:
+        action = present_action(tasks.selected())
+        self.layout.menu("NSF_MT_actions", text=action.name if action else "No action", translate=False, icon="ACTION")
         row = self.layout.row(align=True)
         row.operator("nsf.load_motion", icon="FILE_FOLDER")
-        row.operator("nsf.save_motion", icon="FILE_TICK")
-        row = self.layout.row(align=True)
-        row.prop(context.scene.nsf, "source", text="")
-        row.operator("nsf.retarget")
+        row.operator_menu_enum("nsf.save_motion", "kind", icon="FILE_TICK")
+        column = self.layout.column(align=True)
+        column.prop(context.scene.nsf, "source", text="", placeholder="Another armature")
+        row = column.row(align=True)
+        row.operator("nsf.retarget", text="Take its motion", icon="IMPORT")
+        row.operator("nsf.retarget_onto", text="Give it this one", icon="EXPORT")
 
 
 class NSF_PT_bone_map(Closed):
@@ -189,7 +196,7 @@ class NSF_PT_bone_map(Closed):
 
 
 class NSF_PT_video(Closed):
-    bl_label = "Reconstruct from video"
+    bl_label, bl_order = "Reconstruct from video", 1
 
     def draw(self, context: Context) -> None:
         layout, settings = self.form(), context.scene.nsf
@@ -218,7 +225,7 @@ class NSF_PT_video(Closed):
 
 
 class NSF_PT_simulate(Closed):
-    bl_label = "Simulate a capture"
+    bl_label, bl_order = "Simulate a capture", 1
 
     def draw(self, context: Context) -> None:
         paragraphs(self.layout, "Films the selected meshes with a virtual depth camera, and keeps the ground truth.")

@@ -32,6 +32,11 @@ class NSF_AP_preferences(bpy.types.AddonPreferences):
         description="Your licensed SMPL, SMPL-H or SMPL-X model (.pkl or .npz). Empty fits the built-in body",
         subtype="FILE_PATH",
     )
+    hand_model: StringProperty(
+        name="Hand model",
+        description="Your licensed SMPL-H or SMPL-X model, for motion files whose hands are PCA weights",
+        subtype="FILE_PATH",
+    )
     device_in_use: StringProperty()
 
     def draw(self, context: bpy.types.Context) -> None:
@@ -39,7 +44,7 @@ class NSF_AP_preferences(bpy.types.AddonPreferences):
         layout.use_property_split = True
         draw_status(layout)
         draw_backend(layout)
-        for name in ("python", "device", "smpl_file"):
+        for name in ("python", "device", "smpl_file", "hand_model"):
             layout.prop(self, name)
         if not self.python and session.command():
             layout.label(text=f"The backend is in {environment().folder}", icon="FILE_FOLDER")

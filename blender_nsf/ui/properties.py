@@ -13,17 +13,37 @@ from bpy.props import (
 )
 
 from nsf.body.skeleton import SMPL
+from nsf.fusion.mesh_kinds import MESH_KINDS
 
 PATH = {"subtype": "FILE_PATH", "options": {"PATH_SUPPORTS_BLEND_RELATIVE"}}
-# A .blend stores an item's number, so add new items only at the end of a list.
-MESHES = (
-    ("512", "Fine", "About 88,000 vertices"),
-    ("256", "Medium", "About 22,000 vertices"),
-    ("128", "Coarse", "About 6,000 vertices"),
-    ("body", "Body", "The body model's own topology, the same for every person"),
-    ("body-subdivided", "Body, subdivided", "The body model's topology with four times the faces"),
+# A .blend stores an item's number, or where it has none its place in the list. Never change those.
+_MESHES = (
+    ("512", "Film: fine", "For close-ups. Every fold is modelled, in about 90,000 vertices", 0),
+    ("256", "Film: medium", "For animating, wide shots and crowds. Quick to play, with the folds in a normal map", 1),
+    (
+        "game",
+        "Game: quads",
+        "For engines, VRChat and the web. Edge loops, UVs that can be painted, and a normal map",
+        5,
+    ),
+    ("128", "Preview: coarse", "The quickest to play, for blocking a scene", 2),
+    ("body", "Research: body", "The same 6,890 vertices on every person, so that people can be compared", 3),
+    ("body-subdivided", "Research: subdivided body", "The body with four times the faces", 4),
 )
-FITTED_MESHES = (("fitted", "Automatic", "Fine, or medium for a draft"), *MESHES)
+MESHES = tuple(item for item in _MESHES if item[0] in MESH_KINDS)
+FITTED_MESHES = (
+    ("fitted", "Automatic", "Fine, or medium for a draft. It can be changed later, with no new fit", 0),
+    *((*item[:3], item[3] + 1) for item in MESHES),
+)
+BONES = (
+    ("smpl", "The avatar's own", "SMPL's skeleton, in a T-pose"),
+    (
+        "mixamo",
+        "Mixamo and Unity",
+        "Mixamo's names and axes in a T-pose, which Unity's Humanoid knows, with a root bone",
+    ),
+    ("unreal", "Unreal", "The mannequin's names, axes and A-pose, with a root bone that travels"),
+)
 QUALITIES = (
     ("default", "Default", "About a minute"),
     ("draft", "Draft", "A quick look, with less detail"),
@@ -85,11 +105,16 @@ class NSF_PG_settings(bpy.types.PropertyGroup):
 
     source: PointerProperty(
         name="Armature",
-        description="Any animated humanoid in this file, such as a Mixamo import",
+        description="Any humanoid in this file, such as a Mixamo import",
         type=bpy.types.Object,
         poll=lambda self, candidate: candidate.type == "ARMATURE",
     )
     bone_map: PointerProperty(name="Bone map", type=NSF_PG_bone_map)
+
+    hands: EnumProperty(name="Hand", items=[(side, side.title(), "") for side in ("both", "left", "right")])
+    hands_throughout: BoolProperty(
+        name="Whole motion", description="Hold the pose throughout, in place of the fingers' other keys"
+    )
 
     video_kind: EnumProperty(
         name="Source",

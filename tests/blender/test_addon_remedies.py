@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 BACKEND = Path(__file__).parents[2] / "backend/nsf"
-OPERATORS = {"motion": "load_motion", "nrsfm": "reconstruct_video", "simulate": "simulate"}
-"""The operator that reaches each package. Fit reaches all others."""
+OPERATORS = {"motion": "load_motion", "nrsfm": "reconstruct_video", "simulate": "simulate", "export": "export"}
+OPERATORS |= {"live_link.py": "load_face", "bvh_writing.py": "save_motion", "engines.py": "save_motion"}
+"""The operator that reaches each module, or else its package. Fit reaches all others."""
 
 
 def wording(addon, name):
@@ -23,7 +24,7 @@ def test_every_option_that_the_library_names_has_a_field(session, addon):
     for path in BACKEND.rglob("*.py"):
         package = path.relative_to(BACKEND).parts[0]
         if package not in ("cli", "train.py", "evaluate.py"):  # Which no button reaches.
-            words = wording(addon, OPERATORS.get(package, "fit"))
+            words = wording(addon, OPERATORS.get(path.name) or OPERATORS.get(package, "fit"))
             for option, value in re.findall(
                 r"""Option\(["']([a-z-]+)["'](?:, ["'](\w+)["'])?""", path.read_text("utf-8")
             ):

@@ -51,20 +51,27 @@ class LoadMotion(Request[Clip]):
 
 
 @dataclass(frozen=True)
-class Retarget(Request[Clip]):
-    """Fit the animation of any skeleton of B bones to the avatar with rest `joints`."""
+class Armature(Message):
+    """Any skeleton, of B bones."""
 
-    source: str
+    name: str
     names: list[str]
-    parents: np.ndarray
-    """(B,), with -1 for a root."""
+    parents: list[int]
+    """-1 for a root."""
     rest: np.ndarray
     """(B, 4, 4) world matrices."""
+    bone_map: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Retarget(Request[Clip]):
+    """Fit the animation of `source` to the avatar with rest `joints`."""
+
+    source: Armature
     posed: np.ndarray
     """(T, B, 4, 4) world matrices."""
     fps: float
     joints: np.ndarray
-    bone_map: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -88,3 +95,27 @@ class SaveMotion(Request[Text]):
 
     path: str
     acting: Acting
+    bones: str = "smpl"
+    """The preset that names a BVH file's bones."""
+
+
+@dataclass(frozen=True)
+class AddFace(Request[Clip]):
+    """Lay a Live Link Face take over `acting`, from `start` seconds into it, with the turns of its head."""
+
+    path: str
+    acting: Acting
+    start: float
+
+
+@dataclass(frozen=True)
+class BonePoses(Message):
+    names: list[str]
+    posed: np.ndarray
+    """(T, N, 4, 4) world matrices."""
+
+
+@dataclass(frozen=True)
+class PoseArmature(Request[BonePoses]):
+    acting: Acting
+    target: Armature

@@ -9,12 +9,10 @@ import torch
 from nsf.capture.reading import open_capture
 from nsf.capture.recording import Capture
 from nsf.core.devices import choose_device, describe_device
-from nsf.core.errors import NsfError, Option, about
+from nsf.core.errors import NsfError, Option
 from nsf.core.files import check_spared
 from nsf.core.progress import Progress
 from nsf.export.surface import png
-from nsf.motion.loading import load_motion, save_motion
-from nsf.motion.retarget import SkeletonAnimation, retarget
 from nsf.protocol.avatars import (
     BasisKeys,
     Character,
@@ -30,9 +28,10 @@ from nsf.protocol.avatars import (
 from nsf.protocol.captures import AvatarFile, Fit, Inspect, Recording, Simulate
 from nsf.protocol.common import Array, DescribeDevice, Failure, Text
 from nsf.protocol.encoding import Message
-from nsf.protocol.motions import Clip, LoadMotion, Retarget, SaveMotion
+from nsf.protocol.motions import AddFace, LoadMotion, PoseArmature, Retarget, SaveMotion
 from nsf.protocol.videos import Deformation, ReconstructVideo
-from nsf.server.conversions import can_act, to_clip, to_motion, y_up
+from nsf.server import motions
+from nsf.server.conversions import y_up
 from nsf.server.edits import match, record
 from nsf.server.rigs import LiveRig, file_of, make_character, reopen
 
@@ -134,25 +133,11 @@ def _key_weights(request: KeyWeights, progress: Progress) -> Array:
     return Array(_rigs[request.rig].key_weights(request.rotations).numpy())
 
 
-@_answer.register
-def _load_motion(request: LoadMotion, progress: Progress) -> Clip:
-    joints, bone_map = y_up(request.joints), request.bone_map_file or request.bone_map
-    return to_clip(load_motion(request.path, joints, request.fps, bone_map, **vars(request.stated)), can_act(joints))
-
-
-@_answer.register
-def _retarget(request: Retarget, progress: Progress) -> Clip:
-    animation = SkeletonAnimation(
-        request.names, request.parents.tolist(), request.rest, request.posed, request.fps, "z"
-    )
-    with about(Path(request.source)):
-        return to_clip(retarget(animation, y_up(request.joints), bone_map=request.bone_map), can_act(request.joints))
-
-
-@_answer.register
-def _save_motion(request: SaveMotion, progress: Progress) -> Text:
-    save_motion(to_motion(request.acting), request.path, y_up(request.acting.joints))
-    return Text([])
+_answer.register(LoadMotion, lambda request, _: motions.load(request))
+_answer.register(AddFace, lambda request, _: motions.add_face(request))
+_answer.register(Retarget, lambda request, _: motions.take(request))
+_answer.register(PoseArmature, lambda request, _: motions.give(request))
+_answer.register(SaveMotion, lambda request, _: motions.save(request))
 
 
 @_answer.register

@@ -47,7 +47,7 @@ def make_character(data: bytes, mesh: str, source: str) -> tuple[LiveRig, Charac
     avatar = _avatar(data, source)
     kind = mesh or avatar.mesh
     made = avatar.unedited_mesh(kind)
-    is_stored = made is avatar.surface or kind in avatar.edits.layers
+    is_stored = made is avatar.finest or kind in avatar.edits.layers
     rig, layout = avatar.rig_on(kind, made), None if is_stored else _layout(made)
     weights, bones = (part.contiguous() for part in rig.weights.topk(4))
     uv, texture, normals, materials = (

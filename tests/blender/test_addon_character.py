@@ -1,0 +1,100 @@
+"""An avatar that can act: fingers, twists, the face's keys, and a finish for each kind of surface."""
+
+import bpy
+import numpy as np
+import pytest
+from looking import gap, vertices
+
+from nsf.body.face import ARKIT, ROUGHNESS, Material
+from nsf.body.skeleton import CHARACTER, FINGERS
+
+
+def offsets(body, name):
+    keys = body.data.shape_keys.key_blocks
+    return np.array([point.co for point in keys[name].points]) - [point.co for point in keys[0].points]
+
+
+def slots(body):
+    return np.array([face.material_index for face in body.data.polygons])
+
+
+def value(avatar, name, frame):
+    bpy.context.scene.frame_set(frame)
+    return avatar.body.data.shape_keys.key_blocks[name].value
+
+
+def test_fingers_twists_and_face_are_the_backends_live_baked_and_saved(avatar, acting, tmp_path):
+    path, truth = acting
+    assert set(avatar.armature.data.bones.keys()) == set(CHARACTER.names)
+    bpy.ops.nsf.load_motion(filepath=str(path), resample=False)
+    for frame in (1, 2, 3, 6):
+        assert gap(vertices(avatar.body, frame), truth[frame - 1]) < 0.1
+    bpy.ops.nsf.bake()
+    bpy.ops.nsf.save_motion(filepath=str(tmp_path / "again.npz"))
+    assert gap(vertices(avatar.body, 4), truth[3]) < 0.1
+    bpy.ops.nsf.load_motion(filepath=str(tmp_path / "again.npz"), resample=False)
+    bpy.ops.nsf.go_live()
+    assert (
+        avatar.body.data.shape_keys.key_blocks.keys() == ["Basis", *ARKIT, "NSF Live"]
+        and gap(vertices(avatar.body, 5), truth[4]) < 0.1
+    )
+
+
+def test_a_motion_without_a_face_stills_it_relaxes_the_hands_and_spares_other_keys(avatar, acting, motion):
+    own = avatar.body.shape_key_add(name="Breathe", from_mix=False)
+    for own.value in (0, 1):
+        own.keyframe_insert("value", frame=1 + 4 * own.value)
+    bpy.ops.nsf.load_motion(filepath=str(acting[0]), resample=False)
+    smile = value(avatar, "mouthSmileLeft", 5)
+    bpy.ops.nsf.load_motion(filepath=str(motion), resample=False)
+    assert smile > 0 and value(avatar, "mouthSmileLeft", 5) == 0 and value(avatar, "Breathe", 5) == 1
+    knuckles = [avatar.armature.pose.bones[name].rotation_quaternion for name in FINGERS if "thumb" not in name]
+    assert all(turn.x > 0.02 for turn in knuckles), "a positive turn about x curls a finger, on either hand"
+    assert bpy.data.actions["acting"]["nsf_face"].use_fake_user
+
+
+def test_the_face_and_the_finishes_follow_a_change_of_mesh_with_renamed_bones(moving, truth, fitted, addon, tmp_path):
+    body, made = moving.body, offsets(moving.body, "jawOpen")
+    finishes = [each.node_tree.nodes["Principled BSDF"].inputs for each in body.data.materials]
+    assert [each["Roughness"].default_value for each in finishes] == pytest.approx([*ROUGHNESS.values()])
+    assert finishes[Material.SKIN]["Subsurface Weight"].default_value > 0
+    assert len({each["Base Color"].links[0].from_node.image for each in finishes}) == 1
+    for old, new in (("left_knee", "Knie"), ("right_knee", "left_knee"), ("left_index1", 'my "finger"')):
+        moving.armature.data.bones[old].name = new
+    assert gap(vertices(body, 7), truth[6]) < 0.1
+    bpy.ops.nsf.save_avatar(filepath=str(tmp_path / "same.nsf"))
+    assert (tmp_path / "same.nsf").read_bytes() == fitted.read_bytes()
+
+    before, top = slots(body), int(np.argmin([point.co.z for point in body.data.vertices]))
+    body.data.shape_keys.key_blocks["cheekPuff"].points[top].co.z -= 0.05
+    with pytest.raises(RuntimeError, match=r'cannot hold the sculpting on the shape key "cheekPuff"\. '):
+        bpy.ops.nsf.save_avatar(filepath=str(tmp_path / "puffed.nsf"))
+    bpy.ops.nsf.change_mesh(mesh="body")
+    assert body.data.shape_keys.key_blocks.keys() == ["Basis", *ARKIT, "NSF Live"] and len(body.vertex_groups) == len(
+        CHARACTER
+    )
+    assert np.abs(offsets(body, "jawOpen")).max() == pytest.approx(np.abs(made).max(), rel=0.3)
+    bpy.ops.nsf.change_mesh(mesh="128")
+    assert np.abs(offsets(body, "jawOpen") - made).max() < 1e-6 and offsets(body, "cheekPuff")[top, 2] < -0.005
+    assert (slots(body) == before).all() and gap(vertices(body, 7), truth[6]) < 0.1
+
+
+def test_an_earlier_avatars_bones_may_be_renamed_and_its_keys_are_the_users(small):
+    small.body.shape_key_add(name="jawOpen")
+    shown = vertices(small.body, 3)
+    bpy.context.scene.frame_set(1)
+    small.armature.data.bones["pelvis"].name = "Hips"
+    assert gap(vertices(small.body, 3), shown) < 0.01 and len(small.body.data.materials) == 1
+    with pytest.raises(RuntimeError, match='the shape key "jawOpen"'):
+        bpy.ops.nsf.save_avatar(filepath=bpy.app.tempdir + "me.nsf")
+
+
+def test_quads_arrive_as_quads_and_go_back_as_the_same_triangles(session, addon):
+    points = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0.8, 0.3, 0], [2, 0, 0]], np.float32)  # Concave.
+    faces = np.array([[0, 1, 2], [0, 2, 3], [1, 4, 2]], np.int32)
+    uv, finishes = points[faces][..., :2] / 2, np.array([1, 1, 3], np.uint8)
+    meshes = addon("scene.meshes")
+    mesh = meshes.new_mesh("Quad", meshes.Surface(points, faces, uv, materials=finishes, quads=1))
+    assert [(face.vertices[:], face.material_index) for face in mesh.polygons] == [((0, 1, 2, 3), 1), ((1, 4, 2), 3)]
+    back = addon("scene.arrays").surface_of(mesh)
+    assert np.array_equal(back.faces, faces) and np.array_equal(back.uv, uv)
