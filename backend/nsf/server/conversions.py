@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nsf.body.clip import Motion
+from nsf.body.hand_poses import relaxed_hands
 from nsf.body.kinematics import axis_angles
 from nsf.body.skeleton import CHARACTER, FACE_JOINTS, FINGERS, SMPL
 from nsf.export.surface import png
@@ -51,7 +52,9 @@ def to_motion(acting: Acting) -> Motion:
     if not can_act(acting.joints):
         return motion
     face, fingers = (poses[:, [CHARACTER[name] for name in names]] for names in (FACE_JOINTS, FINGERS))
-    return replace(motion, face=face, fingers=fingers)
+    # A motion that never had them goes out as it came in, in SMPL's layout.
+    is_still, is_relaxed = np.allclose(face, 0, atol=1e-4), np.allclose(fingers, relaxed_hands(), atol=1e-4)
+    return replace(motion, face=None if is_still else face, fingers=None if is_relaxed else fingers)
 
 
 def can_act(joints: np.ndarray) -> bool:
