@@ -19,6 +19,8 @@ ON_BOTH = {
     "`export` to `.glb`": "export me.nsf -o out.glb",
     "`export` to `.obj`": "export me.nsf -o out.obj",
     "`export` to `.ply`": "export me.nsf -o out.ply",
+    "`export --mesh game`": "export me.nsf -o out.glb --mesh game",
+    "`export --triangles 8000`": "export me.nsf -o out.glb --triangles 8000",
     "`export --mesh body`": "export me.nsf -o out.glb --mesh body",
     "`simulate` the capture again": "simulate capture/truth.npz -o filmed --up camera --width {0} --height {1}",
     "`nrsfm` from tracks": "nrsfm tracks.npy -o out.npz",

@@ -43,14 +43,15 @@ def test_three_js_plays_each_clip_on_each_skeleton_as_the_backend_does(tmp_path)
 
 def test_a_glb_has_the_keys_by_name_a_material_for_each_finish_and_the_maps(tmp_path):
     rig, flat = replace(RIG), torch.tensor([128, 128, 255], dtype=torch.uint8).expand(512, 512, 3)
-    vars(rig)["normal_map"] = flat
+    vars(rig).update(normal_map=flat, roughness_map=flat[:8, :8, 0])
     export_avatar(rig, tmp_path / "me.glb", meta=VrmMeta("Ada"))
     document = document_of(tmp_path / "me.glb")
     assert document["meshes"][0]["extras"]["targetNames"] == [*RIG.key_names, *ARKIT]
-    finishes = {each["name"]: each["pbrMetallicRoughness"]["roughnessFactor"] for each in document["materials"]}
-    assert finishes == {f"Ada {each.name.lower()}": ROUGHNESS[each] for each in map(Material, (0, 1, 3))}
+    finishes = {each["name"]: each["pbrMetallicRoughness"] for each in document["materials"]}
+    assert ["metallicRoughnessTexture" in finishes[f"Ada {kind}"] for kind in ("cloth", "skin", "teeth")] == [1, 1, 0]
+    assert finishes["Ada teeth"]["roughnessFactor"] == ROUGHNESS[Material.TEETH]
     assert all("normalTexture" in each for each in document["materials"])
-    assert [each["mimeType"] for each in document["images"]] == ["image/png", "image/jpeg"]
+    assert [each["mimeType"] for each in document["images"]] == ["image/png", "image/jpeg", "image/png"]
     assert_valid(tmp_path / "me.glb")
 
 

@@ -91,3 +91,14 @@ def test_an_old_avatar_becomes_a_vrm_with_its_licence(tmp_path, capsys):
     assert run("export", avatar, "-o", tmp_path / "me.glb", *options) == 1 and "--allow" in capsys.readouterr().err
     assert run("animate", avatar, "a.bvh", "b.bvh", "-o", tmp_path / "me.npz") == 1
     assert "only one motion" in capsys.readouterr().err and len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_vrm_has_the_game_mesh_and_an_obj_its_quads(avatar_file, tmp_path):
+    assert run("export", avatar_file, "-o", tmp_path / "me.vrm") == 0
+    document = document_of(tmp_path / "me.vrm")
+    corners = sum(document["accessors"][each["indices"]]["count"] for each in document["meshes"][0]["primitives"])
+    assert corners <= 3 * 32_000 and len(document["images"]) >= 2 and len(document["materials"]) == 5
+    assert run("export", avatar_file, "-o", tmp_path / "me.obj", "--mesh", "game") == 0
+    sides = [line.count(" ") for line in (tmp_path / "me.obj").read_text().splitlines() if line.startswith("f ")]
+    assert 3 * (sum(sides) - 2 * len(sides)) == corners and np.mean(sides) > 3.9
+    assert_valid(tmp_path / "me.vrm")

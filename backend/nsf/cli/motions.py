@@ -155,7 +155,9 @@ def export(options: argparse.Namespace) -> None:
 
 
 def _rig(avatar: "Avatar", options: argparse.Namespace) -> "Rig":
-    return avatar.rig(options.mesh, options.triangles)
+    """VRM programs draw in real time, so a VRM has the game mesh unless another is asked for."""
+    light = options.output.suffix.lower() == ".vrm" and avatar.character is not None
+    return avatar.rig(options.mesh or ("game" if light else None), options.triangles)
 
 
 def _export_settings(options: argparse.Namespace) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -92,12 +93,15 @@ def _parts(rig: Rig, engine: EngineSkeleton, motions: list[Motion], count: int) 
     if motions:
         moves = (rig.bones(rig.poses_of(each), rig.joints.new_tensor(each.translations)) for each in motions)
         skin = replace(skin, rest=rest, frames=np.concatenate([engine.posed(_array(each)) for each in moves]))
-    surface = replace(_surface(rig, vertices), materials=_optional(rig.materials), normal_map=_optional(rig.normal_map))
+    finishes: dict[str, Any] = {
+        name: _optional(getattr(rig, name)) for name in ("materials", "normal_map", "roughness_map")
+    }
+    surface = replace(_surface(rig, vertices), **finishes)
     return surface, Morphs(_array(offsets), shown, names), skin
 
 
 def _surface(rig: Rig, vertices: Tensor) -> TexturedMesh:
-    return TexturedMesh(_array(vertices), _array(rig.faces), _optional(rig.uv), _optional(rig.texture))
+    return TexturedMesh(_array(vertices), _array(rig.faces), _optional(rig.uv), _optional(rig.texture), quads=rig.quads)
 
 
 def _array(values: Tensor) -> np.ndarray:

@@ -10,6 +10,7 @@ from nsf.export.surface import TexturedMesh, jpeg, png
 
 LIGHT_FACES = 32_000  # Up to which a mesh is meant for games and the web, where PNG maps would be most of the file.
 _SMALL_MAP = 256**2
+_MAPPED = (Material.CLOTH, Material.SKIN)  # The fused surface has bare skin too, which only the map tells from cloth.
 _CLAMP_TO_EDGE = 33071
 
 
@@ -28,16 +29,20 @@ def add_materials(glb: Container, surface: TexturedMesh, name: str) -> list[tupl
 
     color, normals = texture(surface.texture, ""), texture(surface.normal_map, " normal")
     shading: dict[str, Any] = {"baseColorTexture": color} if color else {"baseColorFactor": [0.6, 0.6, 0.6, 1]}
-    if roughness := texture(surface.roughness_map, " roughness"):
-        shading |= {"metallicRoughnessTexture": roughness, "roughnessFactor": 1}
+    roughness = texture(surface.roughness_map, " roughness")
 
-    def material(label: str, factor: float) -> int:
+    def material(label: str, factor: float, mapped: bool = True) -> int:
         finish = {"metallicFactor": 0, "roughnessFactor": factor} | shading
+        if roughness and mapped:
+            finish |= {"metallicRoughnessTexture": roughness, "roughnessFactor": 1}
         return glb.add("materials", name=label, pbrMetallicRoughness=finish, normalTexture=normals, doubleSided=True)
 
     if surface.materials is None:
         return [(material(name, 0.8), np.arange(len(surface.faces)))]
     return [
-        (material(f"{name} {kind.name.lower()}", ROUGHNESS[kind]), np.flatnonzero(surface.materials == kind))
+        (
+            material(f"{name} {kind.name.lower()}", ROUGHNESS[kind], kind in _MAPPED),
+            np.flatnonzero(surface.materials == kind),
+        )
         for kind in map(Material, np.unique(surface.materials))
     ]

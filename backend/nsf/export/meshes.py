@@ -30,7 +30,9 @@ def write_obj(path: str | Path, surface: TexturedMesh) -> None:
         files = {library: signed(material, real.name), image: signed(png(surface.texture), real.name)}
         text = f"mtllib {library.name}\n{text}usemtl {stem}\n"
     corners = [surface.faces, surface.faces] if uv is None else [surface.faces, uv_faces, surface.faces]
-    text += "s 1\n" + _lines("f" + (" %d//%d" if uv is None else " %d/%d/%d") * 3, np.stack(corners, -1) + 1)
+    halves, triangles = np.split(np.stack(corners, -1) + 1, [2 * surface.quads])
+    corner, quads = " %d//%d" if uv is None else " %d/%d/%d", np.concatenate([halves[::2], halves[1::2, 2:]], 1)
+    text += "s 1\n" + _lines("f" + corner * 4, quads) + _lines("f" + corner * 3, triangles)
     with ExitStack() as stack:  # No file is replaced until all are written.
         for place, content in {path: os.fsencode(text), **files}.items():
             file = stack.enter_context(replacing(place))

@@ -24,7 +24,9 @@ class TexturedMesh:
     normal_map: np.ndarray | None = None
     """(H, W, 3) uint8 in the frames of `corner_frames`."""
     roughness_map: np.ndarray | None = None
-    """(H, W) uint8, in place of the materials' own."""
+    """(H, W) uint8, in place of the roughness of cloth and skin."""
+    quads: int = 0
+    """How many pairs of faces, from the first on, are the halves (a, b, c) and (a, c, d) of a quad."""
 
     def normals(self) -> np.ndarray:
         """(V, 3), all of unit length, even where a vertex has no area around it."""
