@@ -29,9 +29,8 @@ const results = [];
 for (const shot of JSON.parse(readFileSync(process.argv[2], "utf8"))) {
   const { scene, animations, userData: { vrm } } = await load(shot.file);
   if (shot.clip) {
-    const clips = shot.from ? (await load(shot.from)).animations : animations;
     const mixer = new THREE.AnimationMixer(scene);
-    mixer.clipAction(clips.find((clip) => clip.name === shot.clip)).play();
+    mixer.clipAction(animations.find((clip) => clip.name === shot.clip)).play();
     mixer.setTime(shot.time);
   }
   if (vrm) {
