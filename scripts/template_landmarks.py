@@ -46,9 +46,13 @@ def label_landmarks(character: Character, whole: Body, uv: Tensor, lips: Tensor)
     pixels = np.where((twins[twins] == np.arange(len(twins)))[:, None], (pixels + mirrored[twins]) / 2, pixels)
 
     places, skin_pixels = np.column_stack(np.divmod(seen.pixels.numpy(), SIDE)[::-1]), materials == Material.SKIN
-    beside = cv2.dilate(_mask(seen, materials > Material.SKIN), np.ones((3, 3), np.uint8)).flat[seen.pixels.numpy()] > 0
+    opening, rules = _mask(seen, materials > Material.SKIN), [(list(range(len(pixels))), skin_pixels)]
+    over, under = (np.roll(opening, step, 0).flat[seen.pixels.numpy()] > 0 for step in (-1, 1))
+    for loop in (LEFT_EYE, RIGHT_EYE, INNER_LIPS):  # These lie on the very edge of the lids and the lips.
+        half = len(loop) // 2
+        rules += [(list(loop[: half + 1]), skin_pixels & over), (list(loop[half + 1 :]), skin_pixels & under)]
     nearest = np.empty(len(pixels), int)
-    for some, allowed in ((slice(None), skin_pixels), ([*LEFT_EYE, *RIGHT_EYE, *INNER_LIPS], skin_pixels & beside)):
+    for some, allowed in rules:
         nearest[some] = np.flatnonzero(allowed)[cKDTree(places[allowed]).query(pixels[some])[1]]
     faces = character.mesh.faces[character.materials == Material.SKIN]
     face, barycentrics = closest_triangles(seen.of_vertices(vertices)[nearest], vertices[first:], faces, 24)

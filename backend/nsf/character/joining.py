@@ -21,7 +21,7 @@ from nsf.character.template import template
 from nsf.geometry.mesh import edges, vertex_areas
 
 _PINNED = 1e3  # Against an edge's weight of 1.
-_PRESSED = 0.0003  # Metres by which closed lips overlap, so that no teeth show between them.
+_PRESSED = 0.0008  # Metres by which the template's lips must close for no teeth to show between them.
 _LID = 1.04  # Of the eyeball's radius: how near its centre a lid may come.
 
 
@@ -78,8 +78,10 @@ def joined_face(
 
 def _with_lips_closed(character: Character) -> Character:
     closing, vertices = character.expressions[ARKIT.index("mouthClose")], character.mesh.vertices.clone()
-    gaps, closings = (_openings(character, each, INNER_LIPS) for each in (vertices, closing))
-    vertices[character.head] += closing * ((gaps + _PRESSED) / -closings)[2:-2].max().clamp(0, 0.2)
+    gaps, usual, closings = (
+        _openings(character, each, INNER_LIPS)[2:-2] for each in (vertices, template().character.mesh.vertices, closing)
+    )
+    vertices[character.head] += closing * ((gaps - usual + _PRESSED) / -closings).max()
     return replace(character, mesh=replace(character.mesh, vertices=vertices))
 
 
