@@ -9,6 +9,7 @@ from nsf.avatar.avatar import Avatar
 from nsf.body.clip import Motion
 from nsf.body.model import built_in_body
 from nsf.body.smpl_file import load_smpl_body
+from nsf.capture.portrait import read_portrait
 from nsf.capture.reading import open_capture
 from nsf.capture.recording import Capture
 from nsf.core.devices import run_on
@@ -35,19 +36,22 @@ def fit_avatar(
     frames: range | None = None,
     poses: str | Path | None = None,
     body: str | Path | None = None,
+    face: str | Path | None = None,
     decoder: str | Path | None = None,
     steps: Steps | None = None,
     seed: int = 0,
     checkpoint: str | Path | None = None,
     progress: Progress = SILENT,
 ) -> Avatar:
-    """With a `decoder` from `train_decoder`, only the person's features are learned.
+    """`face` is a close-up photo, which sharpens the face. With a `decoder` from `train_decoder`, only the person's
+    features are learned.
 
     `steps` is the length of training, or "published" for the paper's whole schedule. The paper preset keeps its state
     in the file `checkpoint`, and carries on from it; delete that once the avatar is saved.
     """
     settings = choose_preset(preset)
     check_mesh_kind(mesh or str(settings.fusion.resolution))
+    portrait = read_portrait(face) if face else None
 
     def fit_on(where: torch.device) -> Avatar:
         run = plan_run(settings, where, steps, seed, decoder)
@@ -62,7 +66,7 @@ def fit_avatar(
         fused = fuse_capture(opened, model, settings, stage, 0.82 * rest, frames, given)
         with stage("Learning the clothes", 1 - rest) as part:
             learned = learn(run, {0: fused}, settings, part)[0]
-        return finish(learned, opened, settings, stage, 0.18 * rest, frames)
+        return finish(learned, opened, settings, stage, 0.18 * rest, frames, portrait)
 
     with collected_notes() as notes:
         avatar = run_on(device, fit_on)

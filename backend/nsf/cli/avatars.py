@@ -19,6 +19,7 @@ def add_commands(commands: Commands) -> None:
         add_device(parser)
         add_capture_options(parser)
     fitting.add_argument("--frames", type=frame_range, metavar="A-B", help="counted from 0, both included")
+    fitting.add_argument("--face", type=Path, metavar="PHOTO", help="a close-up from the front, for a sharper face")
     add_training_options(fitting)
     fitting.add_argument(
         "--decoder", type=Path, metavar="FILE", help="freeze this decoder from `nsf train`, and learn only the person"
@@ -35,7 +36,7 @@ def add_commands(commands: Commands) -> None:
 def fit(options: argparse.Namespace) -> None:
     """Make a rigged, textured avatar from a depth capture."""
     checkpoint = checkpoint_of(options) if options.preset == "paper" else None
-    inputs = [options.capture, options.poses, options.body, options.decoder, *capture_inputs(options)]
+    inputs = [options.capture, options.poses, options.body, options.face, options.decoder, *capture_inputs(options)]
     outputs = (options.output, (".nsf",)), (checkpoint, (".checkpoint",))
     check_outputs(inputs, *outputs)
     capture = open_from_options(options, options.capture)
@@ -54,6 +55,7 @@ def fit(options: argparse.Namespace) -> None:
             frames=options.frames,
             poses=options.poses,
             body=options.body,
+            face=options.face,
             decoder=options.decoder,
             steps=options.steps,
             seed=options.seed,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,11 +15,13 @@ from nsf.body.skinning import transform
 from nsf.capture.landmarks.networks import load_networks
 from nsf.capture.landmarks.parts import estimate_face_near
 from nsf.capture.photos import LEAST_PRESENCE, aligned_photo
+from nsf.capture.portrait import Portrait
 from nsf.capture.recording import Capture, spread
 from nsf.character.character import Character
 from nsf.character.face import FaceModel, FusedHead, fit_face, placed_face
 from nsf.character.joining import joined_face
 from nsf.character.looks import Look
+from nsf.character.portrait import portrait_look
 from nsf.character.settings import FaceSettings
 from nsf.core.devices import CPU, shared_out, upload
 from nsf.pipeline.presets import Preset
@@ -36,14 +39,18 @@ FADE = 0.3  # Seconds in which the head returns to its tracked pose once the fac
 
 
 def shaped_face(
-    surface: Body, capture: Capture, observations: Observations, track: Track, shots: Sequence[int], settings: Preset
-) -> tuple[Character, Looks]:
+    surface: Body, capture: Capture, observations: Observations, track: Track, shots: Sequence[int],
+    portrait: Portrait | None, settings: Preset,
+) -> tuple[Character, Looks]:  # fmt: skip
     """The template with the person's face, and the solved looks, among which are those of the `shots`."""
     surface, sharp = surface.to(CPU), observations.blur <= settings.fusion.face_blur
     start, fused = placed_face(surface), FusedHead(surface)
     looks = find_looks(start, capture, observations, track, settings, shots)
     some = [looks[frame] for frame in spread(list(looks), settings.face.shape_looks)]
-    fitted, usual = fit_face(start, fused, some, 0 if sharp else observations.blur, settings.face)
+    fit = partial(fit_face, start, fused, blur=0 if sharp else observations.blur, settings=settings.face)
+    fitted, usual = fit(some)
+    if portrait:  # Its camera is found from the face as known so far.
+        fitted, usual = fit([*some, portrait_look(portrait, fitted, settings.face)])
     character = joined_face(fitted, fused, usual, sharp, settings.face)
     return character, solved_looks(character, looks, settings.face)
 

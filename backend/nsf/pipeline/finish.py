@@ -7,6 +7,7 @@ import numpy as np
 from nsf.avatar.avatar import Avatar
 from nsf.avatar.file import Fitted
 from nsf.avatar.report import Report
+from nsf.capture.portrait import Portrait
 from nsf.capture.recording import Capture
 from nsf.character.character import Character
 from nsf.character.hands import with_hands
@@ -25,7 +26,7 @@ from nsf.tracking.track import visibility
 
 def finish(
     learned: Learned, capture: Capture, settings: Preset, stage: Stages, share: float = 1.0,
-    frames: range | None = None,
+    frames: range | None = None, portrait: Portrait | None = None,
 ) -> Avatar:  # fmt: skip
     check_avatar(learned.fused.surface, learned.registration, learned.fused.track)
     with stage("Matching the photos", 0.15 * share) as part:
@@ -33,17 +34,17 @@ def finish(
     surface, observations, track = learned.fused.surface, learned.fused.observations, learned.fused.track
     shots = choose_shots(capture, observations.views, track.good, settings.texture.shots) if capture.has_color else []
     with stage("Shaping the face and hands", 0.2 * share):
-        character, looks = shaped_face(surface, capture, observations, track, shots, settings)
+        character, looks = shaped_face(surface, capture, observations, track, shots, portrait, settings)
         track, expressions = followed_face(character, looks, track, np.array(observations.numbers) / capture.fps)
         character = with_hands(character, surface.to(CPU)).to(surface.vertices.device)
         learned = replace(learned, fused=replace(learned.fused, track=track))
         fitted = Fitted(fingerprint(observations.views), track.states, expressions=expressions)
         avatar = _untextured(learned, fitted, character, capture, frames, stage.seconds, settings)
-    if not capture.has_color:
+    if not (capture.has_color or portrait):
         return avatar
     with stage("Texturing", 0.65 * share) as part:
-        uv, texture = paint(avatar, learned, capture, shots, looks, settings, part)
-    return replace(avatar, uv=uv, texture=texture)
+        uv, texture = paint(avatar, learned, capture, shots, looks, portrait, settings, part)
+    return replace(avatar, uv=uv, texture=texture, report=replace(avatar.report, textured=True))
 
 
 def _untextured(
@@ -53,7 +54,7 @@ def _untextured(
     fused, resolution, numbers = learned.fused, settings.fusion.resolution, learned.fused.observations.numbers
     asked = [frame for frame in range(len(capture)) if frames is None or frame in frames]
     report, motion = (
-        _report(learned, asked, capture.has_color, seconds, settings),
+        _report(learned, asked, seconds, settings),
         performance(learned.registration, fused.track, capture),
     )
     acted = fitted.motion(numbers, numbers[fused.track.good[0]] + np.arange(len(motion.poses)), capture.fps)
@@ -65,7 +66,7 @@ def _untextured(
     return replace(avatar, grafted=avatar.with_character(fused.surface))
 
 
-def _report(learned: Learned, asked: list[int], textured: bool, seconds: dict[str, float], settings: Preset) -> Report:
+def _report(learned: Learned, asked: list[int], seconds: dict[str, float], settings: Preset) -> Report:
     track, numbers = learned.fused.track, learned.fused.observations.numbers
     good, seen = {numbers[frame] for frame in track.good}, visibility(learned.registration, track, settings.tracking)
     return Report(
@@ -75,7 +76,7 @@ def _report(learned: Learned, asked: list[int], textured: bool, seconds: dict[st
         depth_error=float(np.median(track.errors[track.good])),
         coverage=float((seen > 0.25).float().mean()),
         height=float(learned.fused.surface.vertices[:, 1].max()),
-        textured=textured,
+        textured=False,
         device=describe_device(track.states.device),
         seconds=seconds,
         notes=guessed_parts(learned.registration, seen),

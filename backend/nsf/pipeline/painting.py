@@ -1,6 +1,7 @@
 """The atlas and the texture of a fitted surface, from the capture's colour."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 
 import cv2
@@ -10,21 +11,27 @@ from torch import Tensor
 
 from nsf.avatar.avatar import Avatar
 from nsf.avatar.rig import Rig
+from nsf.body.model import Body
+from nsf.body.skinning import weight_on
 from nsf.capture.photos import aligned_photo, color_for
+from nsf.capture.portrait import Portrait
 from nsf.capture.recording import Capture
 from nsf.capture.view import View
 from nsf.character.character import Character
 from nsf.character.face import onto_photo
+from nsf.character.landmarks import CHEEKS
+from nsf.character.portrait import with_portrait
 from nsf.character.retouching import retouched
 from nsf.core.devices import CPU, upload
 from nsf.core.progress import Progress
-from nsf.geometry.pixels import Coverage, to_bytes
+from nsf.geometry.pixels import Coverage, sample_image, to_bytes
 from nsf.pipeline.acting import acted_surface, own_folds
 from nsf.pipeline.face import Looks
 from nsf.pipeline.presets import Preset
 from nsf.pipeline.separable import Learned
-from nsf.texture.atlas import spread, surface_texels, unwrap_body
+from nsf.texture.atlas import spread, surface_texels, to_texture, unwrap_body
 from nsf.texture.bake import bake_texture
+from nsf.texture.filling import MID_GREY
 from nsf.texture.shots import Shot
 from nsf.texture.vertex_colors import bake_vertex_colors
 
@@ -33,8 +40,8 @@ _LATER_FRAMES = 8  # Where colour has a lower rate than depth, one of this many 
 
 
 def paint(
-    avatar: Avatar, learned: Learned, capture: Capture, frames: Sequence[int], looks: Looks, settings: Preset,
-    progress: Progress,
+    avatar: Avatar, learned: Learned, capture: Capture, frames: Sequence[int], looks: Looks,
+    portrait: Portrait | None, settings: Preset, progress: Progress,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """UVs (F, 3, 2) and the texture of the `avatar`'s finest mesh, from the views at `frames`."""
     assert avatar.character is not None
@@ -53,8 +60,28 @@ def paint(
         if (color := aligned_photo(capture, views[frame], full=True)) is not None:
             shots.append(Shot.of(vertices, views[frame], color, color.shape[1] // capture.camera.width))
     uv, bake = unwrap_body(mesh, character.charts), bake_vertex_colors if settings.paper else bake_texture
-    texture = bake(mesh, uv, shots, settings.texture, progress.part(0.3, 1))
-    return uv, repainted_head(texture, uv, character, lambda colors, texels: retouched(colors, texels, bool(looks)))
+    sizes = replace(settings.texture, least_size=settings.texture.size) if portrait else settings.texture
+    if portrait and not shots:
+        texture = _clay_and_skin(mesh, uv, portrait, sizes.size)
+    else:
+        texture = bake(mesh, uv, shots, sizes, progress.part(0.3, 1))
+
+    def head_colors(colors: Tensor, texels: Coverage) -> Tensor:
+        if portrait:
+            colors = with_portrait(colors, texels, portrait, character, bool(looks), settings.face)
+        return retouched(colors, texels, bool(looks or portrait))
+
+    return uv, repainted_head(texture, uv, character, head_colors)
+
+
+def _clay_and_skin(mesh: Body, uv: Tensor, portrait: Portrait, size: int) -> Tensor:
+    """For a capture without colour: grey, with the portrait's cheeks' colour on the head and the hands."""
+    cheeks = sample_image(
+        torch.from_numpy(portrait.photo).float(), torch.from_numpy(portrait.landmarks[list(CHEEKS)]).float()
+    )
+    bare = weight_on(mesh.weights, mesh.skeleton.group("head", "hands"))[:, None]
+    colors = MID_GREY + bare * (upload(cheeks.median(0).values, bare.device) - MID_GREY)
+    return to_texture(mesh.faces, uv, size, lambda texels: texels.of_vertices(colors))
 
 
 def repainted_head(

@@ -88,6 +88,7 @@ def _fit(request: Fit, progress: Progress) -> AvatarFile:
         mesh=request.mesh,
         frames=frames,
         body=Path(request.body) if request.body else None,
+        face=request.face or None,
         progress=progress,
     )
     return AvatarFile(file_of(avatar), str(capture.path))

@@ -1,7 +1,9 @@
 """MediaPipe's face mesh and hand landmarks, in crops that the body's landmarks give."""
 
 from dataclasses import dataclass
+from itertools import product
 
+import cv2
 import numpy as np
 from scipy.special import expit
 
@@ -10,6 +12,14 @@ from nsf.capture.landmarks.networks import Crop, Networks
 
 FACE_SIZE, HAND_SIZE = 192, 224
 FACE_SIDE, HAND_SIDE = 0.27, 0.3  # Metres across a first crop.
+FACE_CROPS = (
+    1.3,
+    0.9,
+    0.62,
+    0.43,
+    0.3,
+)  # Of a photo's shorter side. The model finds a face within a fifth of its size.
+SURE_FACE = 0.999  # The best of hundreds of crops must be far surer than one.
 EYE_CORNERS = 33, 263  # The outer ones: the person's right and left.
 PALM = [0, 5, 9, 13, 17]  # The wrist and the four knuckles.
 
@@ -36,6 +46,21 @@ def estimate_face_near(
 ) -> PartEstimate:
     """Like `estimate_face`, for a face that is expected to span the points (N, 2), with its crown towards `up` (2,)."""
     return _face_in(networks, image, _around(expected, up, 1.5), pixel)
+
+
+def find_face(networks: Networks, image: np.ndarray) -> np.ndarray | None:
+    """The landmarks (468, 2) of the largest upright face in the `image`, by trying crops from large to small."""
+    size = np.array(image.shape[1::-1])
+    for side in size.min() * np.array(FACE_CROPS):
+        shrink = min(FACE_SIZE / side, 1)
+        small = cv2.resize(image, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+        steps = (np.linspace(0.3 * side, each - 0.3 * side, 1 + int(5 * max(each / side - 0.6, 0))) for each in size)
+        crops = [Crop(np.array(centre), side) for centre in product(*steps)]
+        patches = (Crop(shrink * crop.centre, shrink * side).cut(small, FACE_SIZE) for crop in crops)
+        best = np.argmax([networks.run("face_landmark", patch)[1].item() for patch in patches])
+        if (found := _face_in(networks, image, crops[best], 1.0)).presence > SURE_FACE:
+            return found.points
+    return None
 
 
 def _face_in(networks: Networks, image: np.ndarray, crop: Crop, pixel: float) -> PartEstimate:
