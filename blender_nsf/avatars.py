@@ -11,6 +11,7 @@ import numpy as np
 from nsf.core.errors import NsfError
 from nsf.protocol.avatars import BasisKeys, Character, KeyWeights, MakeRig, Offsets
 from nsf.protocol.captures import Fit
+from nsf.protocol.exports import ChooseKeys
 
 from .client import Backend, BackendLost, Steps, run
 from .scene import keys, skeleton
@@ -70,18 +71,12 @@ def show_pose(session: Session, avatar: SceneAvatar, rotations: np.ndarray) -> N
     keys.show_offsets(avatar.body.data, offsets)
 
 
-def bake(
-    session: Session, avatar: SceneAvatar, state: State = State.BAKED, frames: range | None = None, signed: bool = True
-) -> None:
-    """Turn the field into basis keys with F-curves: by default over the action and the range of every scene."""
-    frames = frames or _frames_in_use(avatar)
-    rotations = skeleton.joint_rotations(avatar.armature, skeleton.sample(avatar.armature, frames).pose)
-    backend = run(opened(session, avatar))
-    offsets, weights = backend.ask(BasisKeys(avatar.rig)).values, backend.ask(KeyWeights(avatar.rig, rotations)).values
+def bake(session: Session, avatar: SceneAvatar, state: State = State.BAKED) -> None:
+    """Turn the field into basis keys with F-curves, over the action and the range of every scene."""
+    frames = _frames_in_use(avatar)
+    offsets, weights = _basis_keys(session, avatar, frames)
     with out_of_edit_mode(avatar.body):
         _check_size(avatar, offsets.shape[1])
-        if not signed:
-            offsets, weights = keys.within_zero_to_one(offsets, weights)
         keys.add_animated_keys(avatar.body, offsets, weights, np.array(frames))
     avatar.record.update({"state": state.value, "first": frames[0], "last": frames[-1]})
 
@@ -93,14 +88,31 @@ def bake_again(session: Session, avatar: SceneAvatar) -> None:
 
 
 @contextmanager
-def baked_copy(session: Session, avatar: SceneAvatar, frames: range) -> Iterator[None]:
-    """For a while the avatar has a copy of its mesh, baked over `frames` with weights from 0 to 1."""
+def baked_copy(session: Session, avatar: SceneAvatar, frames: range, count: int | None = None) -> Iterator[None]:
+    """For a while the avatar has a copy of its mesh, baked over `frames` with named keys and weights from 0 to 1.
+
+    Beyond the strongest `count`, keys become part of the mesh at their mean weights.
+    """
+    offsets, weights = _basis_keys(session, avatar, frames)
+    _check_size(avatar, offsets.shape[1])
+    chosen = session.backend().ask(ChooseKeys(avatar.rig, weights, count))
+    dropped = np.setdiff1d(np.arange(len(offsets)), chosen.indices)
     with with_mesh(avatar.body, avatar.body.data.copy()):
-        try:
-            bake(session, avatar, frames=frames, signed=False)
-            yield
-        finally:
-            keys.clear_keys(avatar.body)
+        avatar.record["state"] = State.BAKED.value
+        keys.clear_keys(avatar.body)
+        if len(dropped):
+            keys.shift_all(avatar.body.data, np.tensordot(weights.mean(0)[dropped], offsets[dropped], 1))
+        if chosen.indices:
+            scaled = keys.within_zero_to_one(offsets[chosen.indices], weights[:, chosen.indices])
+            keys.add_animated_keys(avatar.body, *scaled, np.array(frames), [*chosen.names, "clothes_base"])
+        yield
+
+
+def _basis_keys(session: Session, avatar: SceneAvatar, frames: range) -> tuple[np.ndarray, np.ndarray]:
+    """Their offsets (K, V, 3), and their weights (T, K) over the `frames`."""
+    rotations = skeleton.joint_rotations(avatar.armature, skeleton.sample(avatar.armature, frames).pose)
+    backend = run(opened(session, avatar))
+    return backend.ask(BasisKeys(avatar.rig)).values, backend.ask(KeyWeights(avatar.rig, rotations)).values
 
 
 def _add(session: Session, data: bytes, source: Path, mesh: str) -> Steps[SceneAvatar]:

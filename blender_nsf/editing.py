@@ -20,12 +20,18 @@ from .session import Session
 
 
 def save(session: Session, avatar: SceneAvatar, path: Path, anyway: bool = False) -> Steps[None]:
-    """With its sculpting, weights, joints and paint. Only those, and another kind of mesh, need the backend."""
-    data, left = avatar.data, additions.not_in_file(avatar.body, avatar.armature)
-    edited = yield from _record(session, avatar, _snapshot(avatar), bool(avatar.record["mesh"] and session.command()))
-    check_losses("A .nsf file", edited.lost + edited.simplified + left, "The .blend keeps all of it.", anyway)
+    data = yield from edited_file(session, avatar, "A .nsf file", anyway)
     with replacing(path) as file:
-        file.write(edited.data or data)
+        file.write(data)
+
+
+def edited_file(session: Session, avatar: SceneAvatar, subject: str, anyway: bool) -> Steps[bytes]:
+    """The .nsf with its sculpting, weights, joints and paint. Only those, and another mesh, need the backend."""
+    with out_of_edit_mode(avatar.body):
+        data, left = avatar.data, additions.not_in_file(avatar.body, avatar.armature)
+    edited = yield from _record(session, avatar, _snapshot(avatar), bool(avatar.record["mesh"] and session.command()))
+    check_losses(subject, edited.lost + edited.simplified + left, "The .blend keeps all of it.", anyway)
+    return edited.data or data
 
 
 def change_mesh(session: Session, avatar: SceneAvatar, mesh: str, anyway: bool = False) -> Steps[None]:

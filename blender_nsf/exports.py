@@ -1,9 +1,8 @@
 """An animated avatar out through Blender's own exporters, with its edits and all that is attached to it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import bpy
@@ -12,112 +11,93 @@ import numpy as np
 from nsf.core.errors import NsfError
 from nsf.core.files import drafting
 from nsf.core.notes import note
+from nsf.export.vrm_meta import VrmMeta
+from nsf.protocol.exports import WriteVrm
 
+from . import editing
 from .avatars import baked_copy
+from .client import run
 from .losses import check_losses
-from .scene import modifiers
+from .scene import actions, modifiers
 from .scene.avatar import SceneAvatar, State, all_avatars
+from .scene.curves import channels_of
+from .scene.engine_bones import give_engine_bones
+from .scene.exporters import FORMATS, Format
+from .scene.keys import PREFIX
 from .scene.materials import color_source, materials_of, pack_paint
-from .scene.objects import as_mesh, attached_to, changed, leave_edit_modes
+from .scene.objects import as_mesh, attached_to, changed, leave_edit_modes, renamed
+from .scene.skeleton import sample
+from .scene.stand_ins import Take, lay_out, parent_followers, split_into, stand_ins
 from .session import Session
 
 COMPARED_FRAMES = 4
 CONVERTED = ("CURVE", "SURFACE", "FONT")  # To meshes, because exporters leave out these or their modifiers.
 
 
-def _glb(path: str) -> None:
-    bpy.ops.export_scene.gltf(
-        filepath=path,
-        use_selection=True,
-        export_animation_mode="SCENE",
-        export_anim_scene_split_object=False,
-        export_anim_slide_to_zero=True,
-        export_morph_normal=False,  # Normals would double the file and make the export many times slower.
-        export_try_sparse_sk=True,  # Each key moves only the surface near its joint.
-    )
-
-
-def _fbx(path: str) -> None:
-    bpy.ops.export_scene.fbx(
-        filepath=path,
-        use_selection=True,
-        use_mesh_modifiers=False,  # Applying them drops the shape keys.
-        add_leaf_bones=False,
-        bake_anim_use_all_actions=False,
-        bake_anim_use_nla_strips=False,
-        bake_anim_simplify_factor=0,
-        path_mode="COPY",
-        embed_textures=True,
-    )
-
-
-def _alembic(path: str) -> None:
-    bpy.ops.wm.alembic_export(
-        filepath=path, selected=True, evaluation_mode="VIEWPORT", apply_subdiv=True, as_background_job=False
-    )
-
-
-def _usd(path: str, skinned: bool = True) -> None:
-    bpy.ops.wm.usd_export(
-        filepath=path,
-        selected_objects_only=True,
-        export_animation=True,
-        export_armatures=skinned,
-        export_shapekeys=skinned,
-        evaluation_mode="VIEWPORT",
-        export_subdivision="TESSELLATE",
-        export_custom_properties=False,
-        convert_world_material=False,
-    )
-
-
 @dataclass(frozen=True)
-class Format:
-    name: str
-    write_skinned: Callable[[str], None] | None
-    """With bones and shape keys."""
-    write_frames: Callable[[str], None] | None = None
-    """With each frame's own vertices, which can follow any modifier."""
-    available: bool = True
-    reads_image_files: bool = False
-    """In place of the pixels that Blender shows."""
+class Options:
+    mesh: str = ""
+    """A kind of mesh, in place of the one shown."""
+    bones: str = "smpl"
+    """One of `BONE_PRESETS`. This one leaves the armature as it is."""
+    keys: int | None = None
+    """How many of the clothes' keys to keep."""
+    actions: Sequence[bpy.types.Action] = ()
+    """A clip for each, in place of one for the scene's frame range."""
 
 
-FORMATS = {
-    ".glb": Format("glTF binary", _glb),
-    ".fbx": Format("FBX", _fbx, reads_image_files=True),
-    ".abc": Format("Alembic", None, _alembic, bpy.app.build_options.alembic),
-    ".usdz": Format("USD", _usd, partial(_usd, skinned=False), bpy.app.build_options.usd),
-}
+AS_SHOWN = Options()
 
 
-def export(session: Session, avatar: SceneAvatar, path: Path, anyway: bool = False) -> None:
-    """The scene's frame range, in the format of the suffix. With no backend, a baked avatar goes as it is."""
-    chosen, scene = FORMATS.get(path.suffix.lower()), bpy.context.scene
-    if not (chosen and chosen.available):
-        suffixes = ", ".join(suffix for suffix, each in FORMATS.items() if each.available)
-        raise NsfError(
-            "is not a kind of file that this Blender exports.", f"End the name with one of {suffixes}.", file=path
-        )
+def export(
+    session: Session, avatar: SceneAvatar, path: Path, anyway: bool = False, options: Options = AS_SHOWN
+) -> None:
+    """In the format of the suffix. With no backend, a baked avatar goes as it is."""
+    chosen, scene = _format_of(path, options), bpy.context.scene
     leave_edit_modes()
     parts = [avatar.armature, avatar.body, *attached_to(avatar.armature, avatar.body)]
-    frames, lost = range(scene.frame_start, scene.frame_end + 1), _left_out(parts, chosen)
+    lost, action = _left_out(parts, chosen, options), actions.present_action(avatar)
+    takes = [Take(actions.clip_name(action) if action else scene.name, range(scene.frame_start, scene.frame_end + 1))]
+    for_engine = options.bones != "smpl" and chosen.write_skinned is not None
     with ExitStack() as stack:
+        stack.enter_context(changed(bpy.context.view_layer.objects, active=bpy.context.view_layer.objects.active))
+        stack.enter_context(_selected_alone([]))
         parts = [stack.enter_context(as_mesh(each)) if each.type in CONVERTED else each for each in parts]
+        if options.mesh or options.actions or for_engine:
+            parts, takes = stack.enter_context(_standing_in(session, parts, takes[0], options, anyway))
         stack.enter_context(_selected_alone(parts))
-        for each in all_avatars():
-            if each.body in parts and (each.state == State.LIVE or session.command()):
-                stack.enter_context(baked_copy(session, each, frames))
+        frames, needs_backend = (
+            range(takes[0].frames.start, takes[-1].frames.stop),
+            options.keys is not None or options.actions,
+        )
+        baked = [each for each in all_avatars() if each.body in parts]
+        for each in baked:
+            if each.state == State.LIVE or session.command() or needs_backend:
+                stack.enter_context(baked_copy(session, each, frames, options.keys))
         write, advice = chosen.write_skinned or chosen.write_frames, "The scene keeps all of it."
         skinning = stack.enter_context(ExitStack())
         differing = skinning.enter_context(_skinned(parts, frames)) if chosen.write_skinned else []
         if differing and chosen.write_frames:
             skinning.close()
-            write = chosen.write_frames
+            write, for_engine = chosen.write_frames, False
             note(f"The file holds each frame's vertices, because a skin would lack {'; '.join(differing)}.")
         elif differing:
             lost, advice = lost + differing, f"{advice} Alembic and USD hold each frame's shape."
         check_losses(f"The {chosen.name} file", lost, advice, anyway)
+        if for_engine:
+            is_fbx = path.suffix.lower() == ".fbx"
+            give_engine_bones(parts[0], parts, options.bones, is_fbx, frames)
+            stack.enter_context(_selected_alone(parts))
+            if is_fbx and options.bones == "unreal":  # Unreal makes a bone of any other name, above the root.
+                stack.enter_context(_named(parts[0], bpy.data.objects, "Armature"))
+        for key in (key for each in baked for key in each.body.data.shape_keys.key_blocks):
+            if key.name.removeprefix(PREFIX)[:1].isalpha():
+                stack.enter_context(changed(key, name=key.name.removeprefix(PREFIX)))
+        if options.actions:
+            write = chosen.write_clips
+            for owner in (parts[0], parts[1].data.shape_keys):
+                split_into(takes, owner)
+        stack.enter_context(_named(scene, bpy.data.scenes, takes[0].name))  # Exporters name a lone clip after it.
         assert write
         with drafting(path) as draft:
             try:
@@ -127,7 +107,65 @@ def export(session: Session, avatar: SceneAvatar, path: Path, anyway: bool = Fal
                 raise NsfError(f"Blender's {chosen.name} exporter failed ({cause}).", file=path) from error
 
 
-def _left_out(parts: Sequence[bpy.types.Object], chosen: Format) -> list[str]:
+def export_vrm(
+    session: Session, avatar: SceneAvatar, path: Path, meta: VrmMeta, options: Options = AS_SHOWN, anyway: bool = False
+) -> None:
+    """The backend writes it, from the avatar with the edits that a .nsf file holds."""
+    data = run(editing.edited_file(session, avatar, "A VRM file", anyway))
+    about = meta.name, meta.author, list(meta.allow), meta.licence_url
+    session.backend().ask(WriteVrm(data, options.mesh, avatar.body.name, str(path), options.keys, *about))
+
+
+def _format_of(path: Path, options: Options) -> Format:
+    chosen = FORMATS.get(path.suffix.lower())
+    if not (chosen and chosen.available):
+        suffixes = ", ".join(suffix for suffix, each in FORMATS.items() if each.available)
+        raise NsfError(
+            "is not a kind of file that this Blender exports.", f"End the name with one of {suffixes}.", file=path
+        )
+    if options.actions and not chosen.write_clips:
+        raise NsfError("can hold only one clip.", "Export the scene's range, or a .glb or .fbx.", file=path)
+    return chosen
+
+
+@contextmanager
+def _standing_in(
+    session: Session, parts: list[bpy.types.Object], shown: Take, options: Options, anyway: bool
+) -> Iterator[tuple[list[bpy.types.Object], list[Take]]]:
+    """Copies of the `parts`, of which the first two are the armature and the body, with the clips and the mesh."""
+    own, scene, clips = SceneAvatar(parts[1]), bpy.context.scene, {}
+    for action in options.actions:
+        frames, name = actions.frames_of(action), actions.clip_name(action)
+        with actions.playing(own, action):  # A clip of one frame has no length.
+            clips[action.name if name in clips else name] = sample(
+                own.armature, range(frames.start, max(frames.stop, frames.start + 2)), own.body.data.shape_keys
+            )
+    clips = clips or {shown.name: sample(own.armature, shown.frames, own.body.data.shape_keys)}
+    with ExitStack() as stack:
+        copies = stack.enter_context(stand_ins(parts))
+        parent_followers(copies)
+        avatar = SceneAvatar(copies[1])
+        takes = lay_out(avatar, clips)
+        stack.enter_context(changed(scene, frame_end=takes[-1].frames[-1]))
+        if options.mesh and options.mesh != avatar.record["mesh"]:
+            run(editing.change_mesh(session, avatar, options.mesh, anyway))
+            for pair in dict.fromkeys(
+                (slot.material, avatar.body.material_slots[slot.slot_index].material)
+                for slot in own.body.material_slots
+            ):
+                if pair[0] != pair[1]:
+                    stack.enter_context(renamed(*pair))
+        yield copies, takes
+
+
+@contextmanager
+def _named(block: bpy.types.ID, blocks: bpy.types.bpy_prop_collection, name: str) -> Iterator[None]:
+    holder = blocks.get(name)
+    with renamed(holder, block) if holder not in (None, block) else changed(block, name=name):
+        yield
+
+
+def _left_out(parts: Sequence[bpy.types.Object], chosen: Format, options: Options) -> list[str]:
     kinds = (
         *CONVERTED,
         "MESH",
@@ -142,6 +180,9 @@ def _left_out(parts: Sequence[bpy.types.Object], chosen: Format) -> list[str]:
         is_rigged = any(one.type in ("ARMATURE", "HOOK") for one in each.modifiers)
         if is_rigged or each.data.animation_data or getattr(each.data, "shape_keys", None):
             things.append(f'the changing shape of "{each.name}", which is no mesh')
+    for each in parts[2:] if options.actions else ():
+        if any(map(channels_of, filter(None, (each, getattr(each.data, "shape_keys", None))))):
+            things.append(f'the animation of "{each.name}", which belongs to no clip')
     for each in parts if chosen.write_skinned else ():  # Alembic has no materials.
         unsaved = pack_paint(each)
         things += [f'the paint on "{image.name}" until it is saved' for image in unsaved if chosen.reads_image_files]

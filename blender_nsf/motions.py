@@ -121,8 +121,8 @@ def retarget_onto(session: Session, avatar: SceneAvatar, target: bpy.types.Objec
     key_poses(target, dict(zip(posed.names, poses, strict=True)), np.array(frames), name)
     if held := [bone for bone in posed.names if any(each.enabled for each in target.pose.bones[bone].constraints)]:
         note(f'Constraints may overrule the keys on {len(held)} of the bones, such as "{held[0]}".')
-    for each in bpy.data.objects if acting.expressions is not None else ():
-        if each.type == "MESH" and each.data.shape_keys and each.find_armature() == target:
+    for each in (each for each in bpy.data.objects if each.type == "MESH" and each.find_armature() == target):
+        if each.data.shape_keys and acting.expressions is not None:
             key_named_face(each.data.shape_keys, acting.expressions, np.array(frames), f"{name} face")
     return len(frames)
 

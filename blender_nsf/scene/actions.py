@@ -32,6 +32,7 @@ def actions_of(avatar: SceneAvatar) -> list[bpy.types.Action]:
     """Without those that were made for another object, and those whose place an action of the controls has taken."""
     rig, own = controls_of(avatar.armature), {avatar.armature, avatar.animator}
     bones = tuple(avatar.armature.pose.bones[name].path_from_id() for name in joint_bones(avatar.armature).values())
+    bones += ('pose.bones["pelvis"]',)  # In case it was renamed since.
 
     def suits(action: bpy.types.Action) -> bool:
         makers = {bpy.data.objects.get(slot.name_display) for slot in action.slots} - {None}
@@ -72,6 +73,8 @@ def play(avatar: SceneAvatar, action: bpy.types.Action) -> None:
     for before in (owner.animation_data and owner.animation_data.action, face_action(avatar.body.data)):
         if before:
             before.use_fake_user = True
+    for curve, path in _renamed_paths(avatar.armature, action) if owner == avatar.armature else ():
+        curve.data_path = path
     assign(owner, action)
     if face := action.get(FACE_ACTION):
         if keys.animation_data and keys.animation_data.action:
@@ -95,6 +98,8 @@ def playing(avatar: SceneAvatar, action: bpy.types.Action) -> Iterator[None]:
             for key in face_keys(mesh):
                 stack.enter_context(changed(key, value=0))
             stack.enter_context(_assigned(mesh.shape_keys, action.get(FACE_ACTION)))
+        for curve, path in _renamed_paths(avatar.armature, action) if owner == avatar.armature else ():
+            stack.enter_context(changed(curve, data_path=path))
         stack.enter_context(_assigned(owner, action))
         yield
 
@@ -113,6 +118,20 @@ def _assigned(owner: Any, action: bpy.types.Action | None) -> Iterator[None]:
                 animation.action_slot = slot
 
 
+def _renamed_paths(armature: bpy.types.Object, action: bpy.types.Action) -> list[tuple[bpy.types.FCurve, str]]:
+    """The curves of bones that have been renamed, with their paths now. Blender mends only the action that plays."""
+    bones = armature.pose.bones
+    gone = {
+        f'pose.bones["{joint}"]': bones[name] for joint, name in joint_bones(armature).items() if joint not in bones
+    }
+    parts = ((curve, *curve.data_path.rpartition(".")[::2]) for curve in _curves(action))
+    return [(curve, f"{gone[owner].path_from_id()}.{field}") for curve, owner, field in parts if owner in gone]
+
+
 def _moves(action: bpy.types.Action, paths: tuple[str, ...]) -> bool:
+    return any(curve.data_path.startswith(paths) for curve in _curves(action))
+
+
+def _curves(action: bpy.types.Action) -> Iterator[bpy.types.FCurve]:
     bags = (bag for layer in action.layers for strip in layer.strips for bag in strip.channelbags)
-    return any(curve.data_path.startswith(paths) for bag in bags for curve in bag.fcurves)
+    return (curve for bag in bags for curve in bag.fcurves)

@@ -11,7 +11,8 @@ from .arrays import corners_of, pixels_of, points_of, read, render_uv, weights_o
 from .edits import in_armature
 from .face import sculpted_face_keys
 from .keys import users_keys
-from .materials import follows_uv, image_nodes, is_plain, is_readable, materials_of, normal_maps, texture_of
+from .maps import baked_maps
+from .materials import follows_uv, image_nodes, is_plain, is_readable, materials_of, texture_of
 from .meshes import finishes_of
 from .modifiers import skin_of
 from .objects import attached_to
@@ -54,18 +55,14 @@ class Additions:
 
 def not_in_file(body: bpy.types.Object, armature: bpy.types.Object) -> list[str]:
     """What a .nsf of this avatar would lack."""
-    mesh, texture, normals = body.data, texture_of(body), normal_maps(body)
+    mesh, texture, maps = body.data, texture_of(body), baked_maps(body)
     sculpted = sculpted_face_keys(mesh, in_armature(body, armature))
     return [
         *(f'the sculpting on the shape key "{key.name}"' for key in sculpted),
         *(f'the shape key "{key.name}"' for key in users_keys(mesh)),
         *(f'the modifier "{each.name}"' for each in body.modifiers if each != skin_of(body)),
         *(f'the object "{each.name}"' for each in attached_to(body, armature) if each.type != "EMPTY"),
-        *(
-            f'edits to the material "{each.name}"'
-            for each in materials_of(body)
-            if not is_plain(each, texture, normals)
-        ),
+        *(f'edits to the material "{each.name}"' for each in materials_of(body) if not is_plain(each, texture, maps)),
         *(f'the colour attribute "{each.name}"' for each in mesh.color_attributes),
         *_other_uv_maps(mesh, bool(texture)),
     ]
@@ -74,7 +71,7 @@ def not_in_file(body: bpy.types.Object, armature: bpy.types.Object) -> list[str]
 def not_carried(body: bpy.types.Object) -> list[str]:
     """What `read_additions` and `carried_images` leave, and what is tied to the numbers of the vertices."""
     mesh, texture = body.data, texture_of(body)
-    carried = [texture, *carried_images(body), *normal_maps(body)]
+    carried = [texture, *carried_images(body), *baked_maps(body)]
     laid_out = [node for node in image_nodes(body) if follows_uv(node, mesh)]
     tied = [(body, each) for each in body.modifiers if each.type in TIED_TO_VERTICES or getattr(each, "is_bind", False)]
     for owner in bpy.data.objects:
@@ -101,7 +98,7 @@ def carried_images(body: bpy.types.Object) -> list[bpy.types.Image]:
         if follows_uv(node, body.data) and is_readable(node.image) and not (is_normals or _is_shared(node, body)):
             wanted = pixels_of(texture)[..., 3].min() < 255 if node.image == texture else not node.image.is_float
             images += [node.image] if wanted else []
-    return list(dict.fromkeys(images))
+    return [image for image in dict.fromkeys(images) if image not in baked_maps(body)]
 
 
 def read_additions(body: bpy.types.Object, armature: bpy.types.Object) -> Additions:

@@ -28,7 +28,8 @@ from .bones import controls_of, joint_bones
 from .edits import in_armature, take_snapshot
 from .face import FACE_ACTION, add_face_keys, face_action, key_face, note_face, offsets_of
 from .keys import clear_keys, face_keys
-from .materials import image_like, pack_paint, packed_image, set_normal_map, swap_images, texture_of
+from .maps import set_maps
+from .materials import image_like, pack_paint, packed_image, swap_images, texture_of
 from .meshes import bare_mesh, first_triangles, new_mesh, set_weights, take_geometry
 from .modifiers import skin_of
 from .objects import leave_edit_modes, linked
@@ -116,7 +117,7 @@ def add_avatar(name: str, data: bytes, mesh: str, character: Character) -> Scene
     body.modifiers.new("Armature", "ARMATURE").object = armature
     weights = _skin_weights(body, character.skeleton.names, character)
     set_weights(body.data, weights)
-    set_normal_map(body, character.surface.normal_map)
+    set_maps(body, character.surface)
     clear_keys(body)
     if character.face:
         add_face_keys(body, character.face)
@@ -158,7 +159,7 @@ def replace_mesh(
     if (texture := texture_of(body)) and surface.texture and texture not in swapped:
         swapped[texture] = packed_image(texture.name, surface.texture)
     swap_images(body, swapped)
-    set_normal_map(body, surface.normal_map)
+    set_maps(body, surface)
 
     bones = joint_bones(avatar.armature)
     names = [bones.get(joint, joint) for joint in character.skeleton.names]

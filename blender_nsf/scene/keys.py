@@ -1,6 +1,7 @@
 """The clothes' shape keys: one live key, or baked keys with F-curves. The face's and the user's are left alone."""
 
 import ctypes
+from collections.abc import Sequence
 
 import bpy
 import numpy as np
@@ -87,18 +88,27 @@ def _memory(key: bpy.types.ShapeKey) -> np.ndarray:
     return np.asarray((ctypes.c_float * (3 * len(points))).from_address(first)).reshape(-1, 3)
 
 
-def add_animated_keys(owner: bpy.types.Object, offsets: np.ndarray, weights: np.ndarray, frames: np.ndarray) -> None:
+def add_animated_keys(
+    owner: bpy.types.Object, offsets: np.ndarray, weights: np.ndarray, frames: np.ndarray, names: Sequence[str] = ()
+) -> None:
     """Keys with `offsets` (K, V, 3) that take `weights` (T, K) on `frames` (T,), in place of earlier ones."""
     clear_keys(owner)
     keys = owner.data.shape_keys
     basis, channels = points_of(keys.reference_key), channels_of(keys) or new_action(keys, f"{owner.name} keys")
     now = np.abs(frames - bpy.context.scene.frame_current).argmin()
     for number, (offset, values) in enumerate(zip(offsets, weights.T, strict=True)):
-        key = _new_key(owner, f"{PREFIX}{number:02}")
+        key = _new_key(owner, PREFIX + (names[number] if names else f"{number:02}"))
         key.points.foreach_set("co", (basis + offset).ravel())
         key.slider_min, key.slider_max = min(np.floor(values.min()), 0), max(np.ceil(values.max()), 1)
         key.value = values[now]
         add_curves(channels, key.path_from_id("value"), frames, values[:, None])
+
+
+def shift_all(mesh: bpy.types.Mesh, offsets: np.ndarray) -> None:
+    """Move the mesh's basis, and all its keys with it, by `offsets` (V, 3)."""
+    for key in mesh.shape_keys.key_blocks:
+        key.points.foreach_set("co", (points_of(key) + offsets).ravel())
+    mesh.vertices.foreach_set("co", points_of(mesh.shape_keys.reference_key).ravel())
 
 
 def within_zero_to_one(offsets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,11 +10,9 @@ from nsf.body.face import ROUGHNESS, Material
 
 from .arrays import render_uv
 
-TEXTURE_NODE, NORMALS_NODE = "NSF Texture", "NSF Normals"
+TEXTURE_NODE = "NSF Texture"
 FINISH = "nsf_finish"
-"""A material's property: its `Material`, if that is not cloth."""
-BAKED = "nsf_baked"
-"""An image's property: the size of its packed file, while it is a normal map as the backend made it."""
+"""A material's property: its `Material`. One from version 0.2 lacks it, and is cloth."""
 CLAY = (0.42, 0.4, 0.38, 1.0)
 SPECULAR = {Material.CLOTH: 0.2, Material.SKIN: 0.3, Material.EYE: 0.5, Material.TEETH: 0.4, Material.MOUTH: 0.3}
 # A photo has the skin's own scattering in it already, so this only softens the shading. Red light goes furthest.
@@ -29,8 +27,7 @@ def new_material(name: str, texture: bpy.types.Image | None, finish: Material = 
     shader.inputs["Base Color"].default_value = material.diffuse_color = CLAY
     shader.inputs["Roughness"].default_value = material.roughness = ROUGHNESS[finish]
     shader.inputs["Specular IOR Level"].default_value = SPECULAR[finish]
-    if finish != Material.CLOTH:
-        material[FINISH] = int(finish)
+    material[FINISH] = int(finish)
     if finish == Material.SKIN:
         shader.subsurface_method = "BURLEY"  # A random walk would get lost between the eyes, teeth and lids.
         for socket, value in SKIN.items():
@@ -40,52 +37,6 @@ def new_material(name: str, texture: bpy.types.Image | None, finish: Material = 
         node.name, node.location, node.image = TEXTURE_NODE, (-550, 250), texture
         material.node_tree.links.new(node.outputs["Color"], shader.inputs["Base Color"])
     return material
-
-
-def set_normal_map(owner: bpy.types.Object, png: bytes | None) -> None:
-    """In the add-on's cloth and skin, in place of the one before. Normals that the user has wired up stay."""
-    old, image = normal_maps(owner), None
-    for material in materials_of(owner):
-        shader, nodes = shader_of(material), material.node_tree.nodes if material.node_tree else {}
-        had = NORMALS_NODE in nodes and nodes[NORMALS_NODE].image in old
-        is_ours = shader and TEXTURE_NODE in nodes and material.get(FINISH, Material.SKIN) == Material.SKIN
-        if not (had or (png and is_ours and not shader.inputs["Normal"].is_linked)):
-            continue
-        tree = _single_user(owner, material).node_tree
-        if not had:
-            _wire_normals(tree)
-        node = tree.nodes[NORMALS_NODE]
-        if png:
-            image = node.image = image or _normal_image(f"{owner.data.name} normals", png)
-        else:
-            for each in [link.to_node for link in node.outputs["Color"].links if link.to_node.type == "NORMAL_MAP"]:
-                tree.nodes.remove(each)
-            tree.nodes.remove(node)
-    bpy.data.batch_remove([each for each in old if not each.users])
-    if image:
-        image.name = f"{owner.data.name} normals"
-
-
-def normal_maps(owner: bpy.types.Object) -> list[bpy.types.Image]:
-    """Those that the backend made, and that nobody has painted on."""
-    images = dict.fromkeys(node.image for node in image_nodes(owner) if node.name == NORMALS_NODE)
-    return [
-        each for each in images if each.packed_file and each.get(BAKED) == each.packed_file.size and not each.is_dirty
-    ]
-
-
-def _wire_normals(tree: bpy.types.NodeTree) -> None:
-    active, image, decoder = tree.nodes.active, *map(tree.nodes.new, ("ShaderNodeTexImage", "ShaderNodeNormalMap"))
-    image.name, image.location, decoder.location, tree.nodes.active = NORMALS_NODE, (-750, -100), (-450, -100), active
-    tree.links.new(image.outputs["Color"], decoder.inputs["Color"])
-    for shader in (node for node in tree.nodes if node.type == "BSDF_PRINCIPLED"):
-        tree.links.new(decoder.outputs["Normal"], shader.inputs["Normal"])
-
-
-def _normal_image(name: str, png: bytes) -> bpy.types.Image:
-    image = packed_image(name, png)
-    image[BAKED], image.colorspace_settings.is_data = len(png), True
-    return image
 
 
 def packed_image(name: str, png: bytes) -> bpy.types.Image:
@@ -159,10 +110,11 @@ def texture_of(owner: bpy.types.Object) -> bpy.types.Image | None:
     return next((node.image for node in (*colors, *ours) if node and node in nodes), None)
 
 
-def is_plain(material: bpy.types.Material, texture: bpy.types.Image | None, normals: list[bpy.types.Image]) -> bool:
-    """Whether it looks as `new_material` would with that `texture`, and perhaps one of the maps of `normals`."""
+def is_plain(material: bpy.types.Material, texture: bpy.types.Image | None, maps: list[bpy.types.Image]) -> bool:
+    """Whether it looks as `new_material` would with that `texture`, and perhaps the backend's `maps`."""
     shader, source = shader_of(material), color_source(material)
-    links = 1 + bool(texture) + 2 * any(getattr(node, "image", None) in normals for node in nodes_of([material]))
+    mapped = [node for node in nodes_of([material]) if getattr(node, "image", None) in maps]
+    links = 1 + bool(texture) + len(mapped) + any(node.type == "NORMAL_MAP" for node in nodes_of([material]))
     if not shader or getattr(source, "image", None) != texture or len(material.node_tree.links) != links:
         return False
     fresh = new_material("Plain", None, Material(material.get(FINISH, Material.CLOTH)))
@@ -189,7 +141,7 @@ def swap_images(owner: bpy.types.Object, images: dict[bpy.types.Image, bpy.types
         return [node for node in nodes if node.image in images and follows_uv(node, owner.data)]
 
     for material in filter(chosen, materials_of(owner)):
-        for node in chosen(_single_user(owner, material)):
+        for node in chosen(single_user(owner, material)):
             node.image = images[node.image]
     for old, new in images.items():
         if old.is_editable and not old.users:
@@ -197,7 +149,8 @@ def swap_images(owner: bpy.types.Object, images: dict[bpy.types.Image, bpy.types
             new.name = name
 
 
-def _single_user(owner: bpy.types.Object, material: bpy.types.Material) -> bpy.types.Material:
+def single_user(owner: bpy.types.Object, material: bpy.types.Material) -> bpy.types.Material:
+    """The `material`, or a copy in its place if anything else uses it."""
     slots = [slot for slot in owner.material_slots if slot.material == material]
     own = material if material.is_editable and material.users == len(slots) else material.copy()
     for slot in slots:

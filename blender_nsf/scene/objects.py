@@ -87,15 +87,18 @@ def changed(owner: Any, **values: object) -> Iterator[None]:
 
 
 @contextmanager
+def renamed(own: bpy.types.ID, copy: bpy.types.ID) -> Iterator[None]:
+    """Within the block `copy` has the name of `own`."""
+    name = own.name
+    with changed(own, **{"name": f"{name} kept"} if own.is_editable else {}), changed(copy, name=name):
+        yield
+
+
+@contextmanager
 def with_mesh(owner: bpy.types.Object, mesh: bpy.types.Mesh) -> Iterator[None]:
     """Within the block `mesh` stands in for the object's own, under its name. Then it is deleted."""
-    name = owner.data.name
     try:
-        with (
-            changed(owner.data, **{"name": f"{name} kept"} if owner.data.is_editable else {}),
-            changed(mesh, name=name),
-            changed(owner, data=mesh, active_shape_key_index=owner.active_shape_key_index),
-        ):
+        with renamed(owner.data, mesh), changed(owner, data=mesh, active_shape_key_index=owner.active_shape_key_index):
             yield
     finally:
         if animation := mesh.shape_keys and mesh.shape_keys.animation_data:
@@ -108,7 +111,7 @@ def with_mesh(owner: bpy.types.Object, mesh: bpy.types.Mesh) -> Iterator[None]:
 @contextmanager
 def as_mesh(owner: bpy.types.Object) -> Iterator[bpy.types.Object]:
     """A mesh object that looks and moves as a curve or a text does, and has its name within the block."""
-    name, copy = owner.name, owner.copy()
+    copy = owner.copy()
     blocks = [copy, owner.data.copy()]
     copy.data, copy.hide_select = blocks[1], False
     bpy.context.scene.collection.objects.link(copy)
@@ -116,7 +119,7 @@ def as_mesh(owner: bpy.types.Object) -> Iterator[bpy.types.Object]:
         with bpy.context.temp_override(active_object=copy, selected_editable_objects=[copy]):
             bpy.ops.object.convert(target="MESH")
         blocks.append(copy.data)
-        with changed(owner, **{"name": f"{name} kept"} if owner.is_editable else {}), changed(copy, name=name):
+        with renamed(owner, copy):
             yield copy
     finally:
         bpy.data.batch_remove(blocks)

@@ -4,9 +4,10 @@
 from typing import ClassVar
 
 import bpy
-from bpy.props import EnumProperty, StringProperty
+from bpy.props import EnumProperty, IntProperty, StringProperty
 
 from nsf.core.errors import NsfError
+from nsf.fusion.mesh_kinds import game_kind
 from nsf.protocol.captures import Fit, Inspect, Recording
 
 from .. import avatars, editing
@@ -109,9 +110,13 @@ class NSF_OT_change_mesh(OnAvatar, MayLose, Long):
 
     bl_idname, bl_label = "nsf.change_mesh", "Change mesh"
     mesh: EnumProperty(name="Mesh", items=MESHES)
+    triangles: IntProperty(
+        name="Triangles", description="A lighter level of the game mesh", min=0, options={"SKIP_SAVE"}
+    )
 
     def steps(self) -> Steps[str]:
-        yield from editing.change_mesh(session, selected(), self.mesh, self.anyway)
+        mesh = game_kind(self.triangles) if self.triangles else self.mesh
+        yield from editing.change_mesh(session, selected(), mesh, self.anyway)
         return "Changed the mesh"
 
 

@@ -13,11 +13,10 @@ from bpy.props import (
 )
 
 from nsf.body.skeleton import SMPL
-from nsf.fusion.mesh_kinds import MESH_KINDS
 
 PATH = {"subtype": "FILE_PATH", "options": {"PATH_SUPPORTS_BLEND_RELATIVE"}}
 # A .blend stores an item's number, or where it has none its place in the list. Never change those.
-_MESHES = (
+MESHES = (
     ("512", "Film: fine", "For close-ups. Every fold is modelled, in about 90,000 vertices", 0),
     ("256", "Film: medium", "For animating, wide shots and crowds. Quick to play, with the folds in a normal map", 1),
     (
@@ -30,7 +29,6 @@ _MESHES = (
     ("body", "Research: body", "The same 6,890 vertices on every person, so that people can be compared", 3),
     ("body-subdivided", "Research: subdivided body", "The body with four times the faces", 4),
 )
-MESHES = tuple(item for item in _MESHES if item[0] in MESH_KINDS)
 FITTED_MESHES = (
     ("fitted", "Automatic", "Fine, or medium for a draft. It can be changed later, with no new fit", 0),
     *((*item[:3], item[3] + 1) for item in MESHES),

@@ -1,5 +1,7 @@
 """An avatar that can act: fingers, twists, the face's keys, and a finish for each kind of surface."""
 
+import subprocess
+
 import bpy
 import numpy as np
 import pytest
@@ -57,6 +59,7 @@ def test_the_face_and_the_finishes_follow_a_change_of_mesh_with_renamed_bones(mo
     body, made = moving.body, offsets(moving.body, "jawOpen")
     finishes = [each.node_tree.nodes["Principled BSDF"].inputs for each in body.data.materials]
     assert [each["Roughness"].default_value for each in finishes] == pytest.approx([*ROUGHNESS.values()])
+    assert [each["Normal"].is_linked and each["Roughness"].is_linked for each in finishes] == [1, 1, 0, 0, 0]
     assert finishes[Material.SKIN]["Subsurface Weight"].default_value > 0
     assert len({each["Base Color"].links[0].from_node.image for each in finishes}) == 1
     for old, new in (("left_knee", "Knie"), ("right_knee", "left_knee"), ("left_index1", 'my "finger"')):
@@ -98,3 +101,20 @@ def test_quads_arrive_as_quads_and_go_back_as_the_same_triangles(session, addon)
     assert [(face.vertices[:], face.material_index) for face in mesh.polygons] == [((0, 1, 2, 3), 1), ((1, 4, 2), 3)]
     back = addon("scene.arrays").surface_of(mesh)
     assert np.array_equal(back.faces, faces) and np.array_equal(back.uv, uv)
+
+
+def test_the_normal_maps_frames_are_blenders(small, addon, backend_python, tmp_path):
+    mesh, read = small.body.data, addon("scene.arrays").read
+    surface = addon("scene.arrays").surface_of(mesh)
+    np.savez(tmp_path / "mesh.npz", surface.vertices, surface.faces.astype(np.int64), surface.uv)
+    script = """
+import sys, numpy, torch
+from nsf.texture.normal_map import corner_frames
+numpy.savez(sys.argv[1], *corner_frames(*map(torch.from_numpy, numpy.load(sys.argv[1]).values())))
+"""
+    subprocess.run([backend_python, "-c", script, tmp_path / "mesh.npz"], check=True)
+    normals, tangents = np.load(tmp_path / "mesh.npz").values()
+    mesh.calc_tangents()
+    theirs = np.hstack([read(mesh.loops, "tangent", 3), read(mesh.loops, "bitangent_sign", 1)])
+    assert np.quantile(np.abs(read(mesh.vertex_normals, "vector", 3) - normals), 0.999) < 1e-3
+    assert np.quantile(np.abs(theirs - tangents.reshape(-1, 4)), 0.995) < 1e-2

@@ -17,8 +17,9 @@ class Surface(Message):
     uv: np.ndarray | None = None
     """(F, 3, 2) float32; v = 0 is the bottom row."""
     texture: bytes | None = None
-    """A PNG file, as is the next."""
+    """A PNG file, as are the next two."""
     normal_map: bytes | None = None
+    roughness_map: bytes | None = None
     materials: np.ndarray | None = None
     """(F,): each face's `Material`."""
     quads: int = 0

@@ -28,9 +28,10 @@ from nsf.protocol.avatars import (
 from nsf.protocol.captures import AvatarFile, Fit, Inspect, Recording, Simulate
 from nsf.protocol.common import Array, DescribeDevice, Failure, Text
 from nsf.protocol.encoding import Message
+from nsf.protocol.exports import ChooseKeys, WriteVrm
 from nsf.protocol.motions import AddFace, LoadMotion, PoseArmature, Retarget, SaveMotion
 from nsf.protocol.videos import Deformation, ReconstructVideo
-from nsf.server import motions
+from nsf.server import exports, motions
 from nsf.server.conversions import y_up
 from nsf.server.edits import match, record
 from nsf.server.rigs import LiveRig, file_of, make_character, reopen
@@ -134,6 +135,8 @@ def _key_weights(request: KeyWeights, progress: Progress) -> Array:
     return Array(_rigs[request.rig].key_weights(request.rotations).numpy())
 
 
+_answer.register(ChooseKeys, lambda request, _: exports.choose_keys(_rigs[request.rig].rig, request))
+_answer.register(WriteVrm, lambda request, _: exports.write_vrm(request))
 _answer.register(LoadMotion, lambda request, _: motions.load(request))
 _answer.register(AddFace, lambda request, _: motions.add_face(request))
 _answer.register(Retarget, lambda request, _: motions.take(request))

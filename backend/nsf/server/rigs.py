@@ -19,9 +19,10 @@ from nsf.avatar.rig import Rig
 from nsf.body.model import Body
 from nsf.body.playback import KeyTable
 from nsf.body.skeleton import CHARACTER, Skeleton
-from nsf.core.errors import NsfError
+from nsf.core.errors import NsfError, about
 from nsf.export.surface import png
 from nsf.protocol.avatars import Bones, Character, FaceKeys, OpenRig
+from nsf.protocol.common import Surface
 from nsf.server.conversions import to_clip, to_surface, y_up_rotations, z_up
 
 
@@ -30,7 +31,9 @@ class LiveRig:
 
     def __init__(self, rig: Rig) -> None:
         self.keys, self._encoder = z_up(rig.keys.numpy()), rig.encoder
-        self._table = KeyTable(torch.from_numpy(self.keys))
+        self.rig = replace(rig, keys=torch.from_numpy(self.keys), uv=None, texture=None, detail=None)
+        """For its keys, which are in the pipe's frame."""
+        self._table = KeyTable(self.rig.keys)
 
     @torch.no_grad()
     def key_weights(self, rotations: np.ndarray) -> Tensor:
@@ -44,20 +47,17 @@ class LiveRig:
 @lru_cache(maxsize=1)  # A crowd is one file, imported many times.
 def make_character(data: bytes, mesh: str, source: str) -> tuple[LiveRig, Character]:
     """Meshing can differ by a vertex between processors, so a mesh that the file lacks goes along as a layout."""
-    avatar = _avatar(data, source)
+    avatar = avatar_in(data, source)
     kind = mesh or avatar.mesh
-    made = avatar.unedited_mesh(kind)
+    with about(source):
+        made = avatar.unedited_mesh(kind)
     is_stored = made is avatar.finest or kind in avatar.edits.layers
     rig, layout = avatar.rig_on(kind, made), None if is_stored else _layout(made)
     weights, bones = (part.contiguous() for part in rig.weights.topk(4))
-    uv, texture, normals, materials = (
-        None if part is None else part.numpy() for part in (rig.uv, rig.texture, rig.normal_map, rig.materials)
-    )
-    surface = to_surface(rig.vertices.numpy(), rig.faces.numpy(), uv, texture)
     return LiveRig(rig), Character(
         hashlib.sha256(data + kind.encode() + (layout or b"")).hexdigest()[:32],
         layout,
-        replace(surface, normal_map=None if normals is None else png(normals), materials=materials),
+        _surface(rig),
         Bones(list(rig.skeleton.names), list(rig.skeleton.parents)),
         z_up(rig.joints.numpy()),
         bones.numpy(),
@@ -65,6 +65,20 @@ def make_character(data: bytes, mesh: str, source: str) -> tuple[LiveRig, Charac
         to_clip(avatar.performance, rig.skeleton == CHARACTER),
         avatar.report.lines(),
         FaceKeys(face.moved.int().numpy(), z_up(face.offsets.numpy())) if (face := rig.expressions) else None,
+    )
+
+
+def _surface(rig: Rig) -> Surface:
+    uv, texture, normals, roughness, materials = (
+        None if part is None else part.numpy()
+        for part in (rig.uv, rig.texture, rig.normal_map, rig.roughness_map, rig.materials)
+    )
+    return replace(
+        to_surface(rig.vertices.numpy(), rig.faces.numpy(), uv, texture),
+        normal_map=None if normals is None else png(normals),
+        roughness_map=None if roughness is None else png(roughness[..., None].repeat(3, 2)),
+        materials=materials,
+        quads=rig.quads,
     )
 
 
@@ -76,7 +90,7 @@ def reopen(request: OpenRig) -> Rig:
 
 def as_made(request: OpenRig) -> tuple[Avatar, str, Body]:
     """The avatar, the kind of mesh, and the unedited mesh that `make_character` began with."""
-    avatar = _avatar(request.data, request.source)
+    avatar = avatar_in(request.data, request.source)
     kind = request.mesh or avatar.mesh
     return avatar, kind, avatar.unedited_mesh(kind) if request.layout is None else _mesh_in(request.layout, avatar)
 
@@ -111,7 +125,7 @@ def _scratch_file() -> Iterator[Path]:
         yield Path(folder, "avatar.nsf")
 
 
-def _avatar(data: bytes, source: str) -> Avatar:
+def avatar_in(data: bytes, source: str) -> Avatar:
     with _scratch_file() as path:
         path.write_bytes(data)
         try:
