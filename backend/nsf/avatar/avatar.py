@@ -13,10 +13,12 @@ from nsf.avatar.edits import Edits
 from nsf.avatar.file import AvatarData, read_avatar
 from nsf.avatar.rig import Rig
 from nsf.body.model import Body
+from nsf.character.armpits import Armpit
 from nsf.character.character import Character
 from nsf.character.game import Level, wrapped_template
 from nsf.character.graft import features_of, graft, is_grafted, link
 from nsf.character.joints import with_twists
+from nsf.character.wrists import around_hands
 from nsf.core.errors import NsfError
 from nsf.fusion.mesh_kinds import MOST_TRIANGLES, check_mesh_kind, game_kind, triangles_of
 from nsf.fusion.meshes import remesh
@@ -63,8 +65,8 @@ class Avatar(AvatarData):
         """A `mesh` of the fusion shape with the face, the hands and the twist joints, if this avatar has them."""
         if self.character is None:
             return mesh
-        joined = join(mesh, self.character)
-        return with_twists(joined, joined.joints, self.fitted.states[:, 1:], self.field.keeps_volume)
+        mesh = with_twists(mesh, self.character.mesh.joints, self.fitted.states[:, 1:], self.field.keeps_volume)
+        return join(around_hands(mesh, self.character), self.character)
 
     def rig_on(self, kind: str, made: Body) -> Rig:
         """For the `unedited_mesh` of that kind. The field is read there, so sculpting leaves the clothes' motion."""
@@ -73,8 +75,13 @@ class Avatar(AvatarData):
             rig = replace(rig, **vars(level.features(self.character)), quads=level.quads)
         elif self.character:
             rig = replace(rig, **vars(features_of(made, self.character)))
+        rig = rig.with_keys([(armpit.keys(made), armpit.weights) for armpit in self._armpits])
         detail = None if kind == str(self.resolution) else self._fine_mesh
         return replace(rig, vertices=edited.vertices, weights=edited.weights, joints=edited.joints, detail=detail)
+
+    @cached_property
+    def _armpits(self) -> list[Armpit]:
+        return [Armpit.of(self.finest, self.fitted.states[:, 1:], side) for side in range(2) if self.character]
 
     def _fine_mesh(self) -> Body:
         return self.edits.applied_to(self.unedited_mesh(str(self.resolution)))

@@ -1,7 +1,7 @@
 """An avatar on one particular mesh: all that animating, exporting and Blender need."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -65,6 +65,13 @@ class Rig:
         keys, encoder = field.bake(surface)
         parts = surface.joints, surface.vertices, surface.faces, surface.weights
         return Rig(*parts, keys, encoder, uv, texture, surface.skeleton)
+
+    def with_keys(self, further: Sequence[tuple[Tensor, Callable[[Tensor], Tensor]]]) -> "Rig":
+        """With `further` sets of keys after its own, each beside its encoder."""
+        keys, encoders = zip((self.keys, self.encoder), *further, strict=True)
+        return replace(
+            self, keys=torch.cat(keys), encoder=lambda turns: torch.cat([each(turns) for each in encoders], 1)
+        )
 
     @torch.no_grad()
     def key_weights(self, poses: Tensor) -> Tensor:

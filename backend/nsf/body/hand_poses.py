@@ -53,6 +53,12 @@ def finger_rotations(angles: np.ndarray) -> np.ndarray:
     return turns.reshape(*turns.shape[:-4], 30, 3)
 
 
+def finger_angles(rotations: np.ndarray) -> np.ndarray:
+    """The angles (..., 2, 5, 4) whose `finger_rotations` are nearest to `rotations` (..., 30, 3)."""
+    basis = finger_rotations(np.eye(40).reshape(-1, 2, 5, 4)).reshape(40, -1)
+    return (rotations.reshape(-1, 90) @ np.linalg.pinv(basis)).reshape(*rotations.shape[:-2], 2, 5, 4)
+
+
 def hand_pose(name: str) -> np.ndarray:
     """(30, 3) rotations of `FINGERS`, with both hands in one of `HAND_POSES`."""
     return finger_rotations(np.array([ANGLES[name]] * 2))

@@ -1,7 +1,7 @@
 """The parts that are grafted onto the fusion shape."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ class Character:
     """A face with its eyes, teeth and tongue, and two hands: V vertices, of which the head's H come first."""
 
     mesh: Body
-    """At rest, on the `CHARACTER` skeleton. The twist joints have no weights yet."""
+    """At rest, on the `CHARACTER` skeleton."""
     charts: Tensor
     """(F, 3, 2) metres: the faces laid flat, enlarged by how closely they are looked at."""
     materials: Tensor
@@ -37,6 +37,8 @@ class Character:
     """(N,) the vertices of the body's own mesh that lie on these parts, and with the next two, where they do."""
     link_corners: Tensor
     link_barycentrics: Tensor
+    cuffs: Tensor = field(default_factory=lambda: torch.zeros(2, device="cpu"))
+    """Metres by which the left and the right sleeve reach past the wrist: below 0 if it is bare, and 0 if not known."""
 
     @property
     def head(self) -> slice:
@@ -64,7 +66,7 @@ class Character:
     @staticmethod
     def from_arrays(mesh: Body, arrays: Mapping[str, Tensor]) -> "Character":
         """Raises ValueError or LookupError unless the `arrays` belong to `mesh`."""
-        parts = {each.name: arrays[each.name] for each in fields(Character)[1:]}
+        parts = {each.name: arrays[each.name] for each in fields(Character)[1:] if each.name in arrays}
         wide = {torch.int16: torch.int64, torch.float16: torch.float32}
         character = Character(mesh, **{name: part.to(wide.get(part.dtype, part.dtype)) for name, part in parts.items()})
         character._check()
@@ -73,7 +75,7 @@ class Character:
     def _check(self) -> None:
         faces, links, count = len(self.mesh.faces), len(self.linked), len(self.mesh.vertices)
         head = min(self.expressions.shape[1], count)
-        shapes = {"charts": (faces, 3, 2), "materials": (faces,), "outer": (faces,)}
+        shapes = {"charts": (faces, 3, 2), "materials": (faces,), "outer": (faces,), "cuffs": (2,)}
         shapes |= {"expressions": (len(ARKIT), head, 3), "link_corners": (links, 3), "link_barycentrics": (links, 3)}
         shapes |= dict.fromkeys(("landmark_corners", "landmark_barycentrics"), (468, 3))
         indices = self.face_rim, self.left_rim, self.right_rim, self.landmark_corners, self.link_corners

@@ -40,22 +40,26 @@ def graft(mesh: Body, character: Character) -> Body:
         np.concatenate([torch.cat([parts.vertices, parts.weights], 1).numpy(), base]),
         mesh.faces.numpy() + count,
     )
-    seams = []
-    for rim, behind in ((character.face_rim, BEHIND_FACE), (character.left_rim, 0), (character.right_rim, 0)):
-        table, faces, seam = _replaced(table, faces, rim.cpu().numpy(), behind)
+    seams, rims = [], (character.face_rim, character.left_rim, character.right_rim)
+    for rim, behind, cuff in zip(rims, (BEHIND_FACE, 0, 0), (0, *character.cuffs.clamp(min=0).tolist()), strict=True):
+        table, faces, seam = _replaced(table, faces, rim.cpu().numpy(), behind, cuff)
         seams.append(seam)
     faces = np.concatenate([faces, *seams, parts.faces.numpy()])
     order = np.roll(np.unique(faces), -count)
     numbers = np.zeros(len(table), np.int64)
     numbers[order] = np.arange(len(order))
     vertices, weights = (part.contiguous() for part in torch.from_numpy(table[order]).split([3, len(CHARACTER)], 1))
+    on_cuts = torch.from_numpy(order >= count + len(base))
+    weights[on_cuts] = strongest_weights(weights[on_cuts])
     return Body.of_one_shape(vertices, torch.from_numpy(numbers[faces]), weights, parts.joints, CHARACTER).to(device)
 
 
-def _replaced(table: np.ndarray, faces: np.ndarray, rim: np.ndarray, behind: float) -> tuple[np.ndarray, ...]:
+def _replaced(
+    table: np.ndarray, faces: np.ndarray, rim: np.ndarray, behind: float, cuff: float
+) -> tuple[np.ndarray, ...]:
     """Cut away what lies within the cone through the `rim`. Last come the faces that join the cut to it.
 
-    `table` (V, C) begins with the vertices' places.
+    `table` (V, C) begins with the vertices' places. A sleeve is cut `cuff` metres further on, and turns back inside.
     """
     ring = table[rim, :3].astype(float)
     axis = np.cross(ring - ring.mean(0), np.roll(ring, -1, 0) - ring.mean(0)).sum(0)
@@ -66,8 +70,8 @@ def _replaced(table: np.ndarray, faces: np.ndarray, rim: np.ndarray, behind: flo
         (x, y), z = across @ (points - apex).T, (points - apex) @ axis
         return np.arctan2(y, x), np.arctan2(np.hypot(x, y), z), np.sqrt(x * x + y * y + z * z)
 
-    turns, polar, reach = spherical(table[:, :3])
-    levels = (polar - np.interp(turns, turns[rim], polar[rim], period=2 * np.pi)) * reach - SEAM
+    (turns, polar, reach), on_rim = spherical(table[:, :3] - cuff * axis), spherical(ring)[:2]
+    levels = (polar - np.interp(turns, *on_rim, period=2 * np.pi)) * reach - SEAM
     used = np.bincount(faces.ravel(), minlength=len(table)) > 0
     # A coarse mesh may have lost a thin wrist, so that its arm ends short of the cone.
     levels -= max(levels[used & (reach < reach[used].min() + 0.05)].min() + SEAM, 0)
@@ -86,7 +90,14 @@ def _replaced(table: np.ndarray, faces: np.ndarray, rim: np.ndarray, behind: flo
     main, *others = sorted(loops, key=lambda loop: (-sizes[pieces[loop[0]]], -abs(winding(turns[loop])), -len(loop)))
     faces = np.concatenate([faces, *map(capped, others)])
     adrift = [pieces[loop[0]] for loop in others if pieces[loop[0]] != pieces[main[0]]]
-    return table, faces[~np.isin(pieces[faces[:, 0]], adrift)], sewn(rim, turns[rim], main, turns[main])
+    faces = faces[~np.isin(pieces[faces[:, 0]], adrift)]
+    if not cuff:
+        return table, faces, sewn(rim, turns[rim], main, turns[main])
+    # The lining has a rim of its own, so that the skin's colour ends there.
+    lining, added = len(table) + np.arange(len(rim)), table[rim]
+    added[:, :3] += 0.05 * (ring - apex) - SEAM / 4 * axis
+    seams = sewn(rim, turns[rim], lining[::-1], turns[rim][::-1]), sewn(lining, turns[rim], main, turns[main])
+    return np.concatenate([table, added]), faces, np.concatenate(seams)
 
 
 def is_grafted(mesh: Body, character: Character) -> bool:

@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 from nsf.body.model import Body
 from nsf.body.skeleton import CHARACTER, SMPL, TWISTS
-from nsf.body.skinning import skin, strongest_weights, unskin
+from nsf.body.skinning import skin, strongest_weights, unskin, weight_on
 from nsf.body.twist import twist_poses
 from nsf.body.volume import volume_keys, volume_weights
 from nsf.geometry.rotations import to_matrix
@@ -39,21 +39,26 @@ def with_twists(mesh: Body, joints: Tensor, poses: Tensor | None = None, keeps_v
     It may be on SMPL's joints or on `CHARACTER`'s. Given the captured `poses` (T, 24, 3), the limbs of the rest pose
     are unrolled, so that the surface stays where it was in their mean. `keeps_volume` is the field's.
     """
-    plain = pad(mesh.weights, (0, len(CHARACTER) - mesh.weights.shape[1]))
-    before = Body.of_one_shape(mesh.vertices, mesh.faces, plain, joints, CHARACTER)
-    weights = strongest_weights(_split(before))
-    if poses is None:
-        return Body.of_one_shape(mesh.vertices, mesh.faces, weights, joints, CHARACTER)
-    usual = pad(poses.mean(0, keepdim=True)[:, 1 : len(SMPL)], (0, 0, 1, len(CHARACTER) - len(SMPL)))
-    usual[:, -len(TWISTS) :] = twist_poses(usual, joints, CHARACTER)
-    bones, amounts = before.bones(usual[0], joints[0]), volume_weights(to_matrix(usual[:, : len(SMPL)]))[0]
+    vertices, weights = mesh.vertices.clone(), pad(mesh.weights, (0, len(CHARACTER) - mesh.weights.shape[1]))
+    limbs = weight_on(mesh.weights, [SMPL[twist.parent] for twist in TWISTS.values()]).nonzero()[:, 0]
+    before = Body.of_one_shape(vertices[limbs], mesh.faces[:0], weights[limbs], joints, CHARACTER)
+    shared = strongest_weights(_split(before))
+    if poses is not None:
+        vertices[limbs] = _unrolled(before, shared, poses.mean(0), keeps_volume)
+    return Body.of_one_shape(vertices, mesh.faces, weights.index_copy(0, limbs, shared), joints, CHARACTER)
+
+
+def _unrolled(mesh: Body, weights: Tensor, pose: Tensor, keeps_volume: bool) -> Tensor:
+    """The vertices that other `weights` put where the mesh is in `pose` (24, 3)."""
+    pose = pad(pose[None, 1:], (0, 0, 1, len(CHARACTER) - len(SMPL)))
+    pose[:, -len(TWISTS) :] = twist_poses(pose, mesh.joints, CHARACTER)
+    bones, amounts = mesh.bones(pose[0], mesh.joints[0]), volume_weights(to_matrix(pose[:, : len(SMPL)]))[0]
 
     def volume(points: Tensor, of: Tensor) -> Tensor:
-        return torch.tensordot(amounts * keeps_volume, volume_keys(points, of, joints), 1)
+        return torch.tensordot(amounts * keeps_volume, volume_keys(points, of, mesh.joints), 1)
 
-    keyed = unskin(skin(mesh.vertices + volume(mesh.vertices, plain), plain, bones), weights, bones)
-    vertices = keyed - volume(mesh.vertices, weights)
-    return Body.of_one_shape(keyed - volume(vertices, weights), mesh.faces, weights, joints, CHARACTER)
+    keyed = unskin(skin(mesh.vertices + volume(mesh.vertices, mesh.weights), mesh.weights, bones), weights, bones)
+    return keyed - volume(keyed - volume(mesh.vertices, weights), weights)
 
 
 def _split(mesh: Body) -> Tensor:

@@ -14,6 +14,7 @@ from nsf.character.hands import with_hands
 from nsf.core.devices import CPU, describe_device
 from nsf.pipeline.checks import check_avatar, guessed_parts
 from nsf.pipeline.face import followed_face, shaped_face
+from nsf.pipeline.fingers import fitted_hands
 from nsf.pipeline.painting import choose_shots, paint
 from nsf.pipeline.photometric import on_photos
 from nsf.pipeline.presets import Preset
@@ -31,14 +32,16 @@ def finish(
     check_avatar(learned.fused.surface, learned.registration, learned.fused.track)
     with stage("Matching the photos", 0.15 * share) as part:
         learned = on_photos(learned, capture, settings, part)
-    surface, observations, track = learned.fused.surface, learned.fused.observations, learned.fused.track
+    observations, track = learned.fused.observations, learned.fused.track
     shots = choose_shots(capture, observations.views, track.good, settings.texture.shots) if capture.has_color else []
     with stage("Shaping the face and hands", 0.2 * share):
+        learned, hands, fingers = fitted_hands(learned, capture)
+        surface, track = learned.fused.surface, learned.fused.track
         character, looks = shaped_face(surface, capture, observations, track, shots, portrait, settings)
         track, expressions = followed_face(character, looks, track, np.array(observations.numbers) / capture.fps)
-        character = with_hands(character, surface.to(CPU)).to(surface.vertices.device)
+        character = with_hands(character, surface.to(CPU), hands).to(surface.vertices.device)
         learned = replace(learned, fused=replace(learned.fused, track=track))
-        fitted = Fitted(fingerprint(observations.views), track.states, expressions=expressions)
+        fitted = Fitted(fingerprint(observations.views), track.states, fingers, expressions)
         avatar = _untextured(learned, fitted, character, capture, frames, stage.seconds, settings)
     if not (capture.has_color or portrait):
         return avatar

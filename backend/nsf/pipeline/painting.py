@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 
 import cv2
@@ -59,7 +60,11 @@ def paint(
             head[:, :2] += onto_photo(character, head, looks[frame], settings.face)
         if (color := aligned_photo(capture, views[frame], full=True)) is not None:
             shots.append(Shot.of(vertices, views[frame], color, color.shape[1] // capture.camera.width))
-    uv, bake = unwrap_body(mesh, character.charts), bake_vertex_colors if settings.paper else bake_texture
+    hands = torch.arange(len(mesh.vertices), device=CPU) >= first + character.head.stop
+    uv, bake = (
+        unwrap_body(mesh, character.charts),
+        bake_vertex_colors if settings.paper else partial(bake_texture, hands=hands),
+    )
     sizes = replace(settings.texture, least_size=settings.texture.size) if portrait else settings.texture
     if portrait and not shots:
         texture = _clay_and_skin(mesh, uv, portrait, sizes.size)

@@ -16,10 +16,11 @@ from nsf.core.progress import SILENT, Progress
 from nsf.frames_file import Frames
 from nsf.pipeline.acting import acted_surface, own_folds
 from nsf.pipeline.face import find_looks, followed_face, solved_looks
+from nsf.pipeline.fingers import followed_hands
 from nsf.pipeline.identity import check_identity
 from nsf.pipeline.presets import PRESETS, Preset
 from nsf.pipeline.separable import field_registration
-from nsf.registration.observations import Observations, fingerprint, gather_observations
+from nsf.registration.observations import fingerprint, gather_observations
 from nsf.registration.solver import Registration
 from nsf.tracking.discontinuities import real_discontinuities
 from nsf.tracking.hypotheses import Search
@@ -57,7 +58,7 @@ def reconstruct_capture(
         else:
             track = _track(avatar, registration, settings, progress.part(0.15, 0.6, "Tracking"))
             check_identity(avatar, capture, registration, track)
-            track, fitted = _acted(avatar, capture, observations, track, settings)
+            track, fitted = _acted(avatar, capture, registration, track, settings)
         registration, fusion = with_sigmas(registration, track, settings.tracking), Rig.of(avatar.surface, avatar.field)
         folds = own_folds(rig, fusion, registration, track, range(len(views)), settings.tracking)
 
@@ -75,14 +76,16 @@ def reconstruct_capture(
 
 
 def _acted(
-    avatar: Avatar, capture: Capture, observations: Observations, track: Track, settings: Preset
+    avatar: Avatar, capture: Capture, registration: Registration, track: Track, settings: Preset
 ) -> tuple[Track, Fitted]:
-    """With what the colour shows of the face."""
-    expressions = None
+    """With the fingers, and what the colour shows of the face."""
+    fingers, expressions, observations = avatar.fitted.fingers, None, registration.observations
     if character := avatar.character and avatar.character.to(CPU):
+        if fingers is not None:
+            track, fingers = followed_hands(character, fingers, registration, track, capture)
         looks = solved_looks(character, find_looks(character, capture, observations, track, settings), settings.face)
         track, expressions = followed_face(character, looks, track, np.array(observations.numbers) / capture.fps)
-    return track, Fitted("", track.states, expressions=expressions)
+    return track, Fitted("", track.states, fingers, expressions)
 
 
 def _track(avatar: Avatar, fine: Registration, settings: Preset, progress: Progress) -> Track:

@@ -27,10 +27,12 @@ from nsf.texture.visibility import Projection, project
 
 @torch.no_grad()
 def bake_texture(
-    surface: Body, uv: Tensor, shots: Sequence[Shot], settings: TextureSettings, progress: Progress = SILENT
-) -> Tensor:
+    surface: Body, uv: Tensor, shots: Sequence[Shot], settings: TextureSettings, progress: Progress = SILENT,
+    hands: Tensor | None = None,
+) -> Tensor:  # fmt: skip
     """The square uint8 texture of `surface` with atlas `uv` (F, 3, 2), as large as the colour's detail needs.
 
+    `hands` (V,) is true on hands that sleeves may cover.
     The work is on images, so it is done on the CPU. The result is on the device of `surface`.
     """
     device, surface, uv = surface.vertices.device, surface.to(CPU), uv.cpu()
@@ -42,7 +44,8 @@ def bake_texture(
             values = subdivide(values, level)[0]
         return values
 
-    regions = regions_of(replace(surface, vertices=vertices, weights=finer(surface.weights)))
+    hands = None if hands is None else finer(hands.cpu().float()) > 0.75
+    regions = regions_of(replace(surface, vertices=vertices, weights=finer(surface.weights)), hands)
     probes = Probes(vertices, settings)
     distance = float(np.median([shot.distance for shot in shots] or 0))
 
@@ -57,7 +60,7 @@ def bake_texture(
     views, contacts = [view for view, _ in usable], [contact for _, contact in usable]
     every, lights = range(len(views)), fit_lights(views, vertices, settings)
     views = probes.told_apart(views, contacts, lights)
-    if complexion := find_complexion(views, lights, regions, settings):
+    if complexion := find_complexion(views, contacts, lights, regions, settings):
         views = shared_out(lambda at: without_strays(views[at], lights[at], complexion, regions, settings), every)
     flows = [np.zeros((*each.trust.shape, 2), np.float32) for each in views]
 

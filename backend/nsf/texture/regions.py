@@ -21,6 +21,8 @@ class Regions:
     cheeks: Tensor
     hands: Tensor
     """(V, 2): the left and the right."""
+    arms: Tensor
+    """(V, 2), without the hands."""
     from_wrist: Tensor
     """(V,) metres to the nearer one."""
     clothed: Tensor
@@ -34,12 +36,16 @@ def face_of(body: Body, box: tuple[float, float, float] = _FACE) -> Tensor:
     return (_share(body, "head") > 0.5) & (x.abs() < box[0]) & (y > box[1]) & (y < box[2]) & (z > 0.02)
 
 
-def regions_of(body: Body) -> Regions:
+def regions_of(body: Body, own: Tensor | None = None) -> Regions:
+    """The hands are all that lies past the wrists, unless their `own` vertices (V,) are known."""
     wrists, elbows = (body.joints[body.skeleton.pair(name)] for name in ("wrist", "elbow"))
     beyond = ((body.vertices[:, None] - wrists) * normalize(wrists - elbows)).sum(2) > 0
-    hands = beyond & (_share(body, "arms") > 0.5)[:, None]
+    arms = (_share(body, "arms") > 0.5)[:, None] & (body.vertices[:, :1] * wrists[:, 0] > 0)
+    hands = arms & (beyond if own is None else own[:, None])
     from_wrist = (body.vertices[:, None] - wrists).norm(dim=2).amin(1)
-    return Regions(face_of(body), face_of(body, _CHEEKS), hands, from_wrist, _share(body, "arms", "neck") < 0.5)
+    return Regions(
+        face_of(body), face_of(body, _CHEEKS), hands, arms & ~hands, from_wrist, _share(body, "arms", "neck") < 0.5
+    )
 
 
 def _share(body: Body, *groups: str) -> Tensor:

@@ -35,7 +35,7 @@ class TextureSettings:
     skin_spread: tuple[float, float] = (0.17, 0.55)  # Of one person's skin, in log chromaticity and log brightness.
     least_bare: float = 0.15  # Of what a hand shows. With less skin than this, it wears a glove.
     hand_reach: float = 0.13  # From the middle of the mesh's hand to wherever the real fingers may be.
-    cuff: float = 0.07  # The farthest past the wrist that a sleeve reaches. It leaves the thumb and fingers out.
+    cuff: float = 0.07  # From the wrist: how far up the arm a cuff is looked for, and how far it may hide the hand.
 
     # Lighting
     light_samples: int = 3000  # Vertices. Enough for each shot's exposure and eight harmonics.

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from nsf.geometry.mesh import smooth
 from nsf.geometry.pixels import sample_image
+from nsf.texture.contact import Contact
 from nsf.texture.lighting import DARK
 from nsf.texture.regions import Regions
 from nsf.texture.settings import TextureSettings
@@ -27,26 +28,30 @@ class Complexion:
     color: Tensor
     """(3,), with the light taken out."""
     bare: Tensor
-    """(V,) bool: the hands beyond the cuffs, unless they wear gloves."""
+    """(V,) bool: the hands, unless they wear gloves."""
+    cuffs: Tensor
+    """(V, 2) bool: the ends of the sleeves, where there are any."""
 
 
 def find_complexion(
-    projections: Sequence[Projection], lights: Sequence[Tensor], regions: Regions, settings: TextureSettings
-) -> Complexion | None:
+    projections: Sequence[Projection], contacts: Sequence[Contact], lights: Sequence[Tensor], regions: Regions,
+    settings: TextureSettings,
+) -> Complexion | None:  # fmt: skip
     """From the cheeks, or else the hands. None if neither shows a colour that skin can have."""
 
-    def samples(region: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def samples(region: Tensor) -> tuple[Tensor, ...]:
+        """Colours, their weights, their metres from the wrist, and how free they are of other parts."""
         found = []
-        for each, light in zip(projections, lights, strict=True):
+        for each, contact, light in zip(projections, contacts, lights, strict=True):
             chosen = region[each.seen].nonzero()[:, 0]
             vertex = each.seen[chosen]
             colors, trust = each.observe(each.places[vertex])
-            found.append((colors / light[vertex], trust * each.quality[chosen].square(), regions.from_wrist[vertex]))
-        colors, weights, reach = (torch.cat(parts) for parts in zip(*found, strict=True))
-        return colors, weights, reach
+            weights = trust * each.quality[chosen].square()
+            found.append((colors / light[vertex], weights, regions.from_wrist[vertex], contact.freedom[vertex]))
+        return tuple(torch.cat(parts) for parts in zip(*found, strict=True))
 
     on_hands = [samples(hand) for hand in regions.hands.T]
-    for colors, weights, _ in (samples(regions.cheeks), *on_hands):
+    for colors, weights, *_ in (samples(regions.cheeks), *on_hands):
         red, green, blue = colors.T
         weights = weights * ((red > 1.05 * green) & (red > 1.1 * blue) & (green > 0.8 * blue) & (red < 2.5 * green))
         if weights.sum() > _LEAST_EVIDENCE:
@@ -54,23 +59,31 @@ def find_complexion(
     else:
         return None
     color, bare, shown = _median(colors, weights), torch.zeros_like(regions.face), []
-    cuffs = torch.linspace(0, settings.cuff, 15, device="cpu")
-    for hand, (colors, weights, reach) in zip(regions.hands.T, on_hands, strict=True):
+    cuffs, edges = (
+        regions.arms & (regions.from_wrist < settings.cuff)[:, None],
+        torch.linspace(0, settings.cuff, 15, device="cpu"),
+    )
+    for side, (colors, weights, reach, freedom) in enumerate(on_hands):
+        worn, shares, back, _ = samples(cuffs[:, side])
+        of_cloth = shares * (1 - is_like(worn, color))
+        edge = edges[((back >= edges[:, None]).float() @ (2 * of_cloth - shares)).flip(0).argmax().neg() - 1]
+        cuffs[:, side] &= (regions.from_wrist >= edge) & (of_cloth.sum() > _LEAST_EVIDENCE)
         on_skin, fingers = weights * (unlikeness(colors, color, settings) < _SAME_SKIN), reach > settings.cuff
+        if cuffs[:, side].any():  # A hand with the sleeve's colour that is never clear of the body is in a pocket.
+            weights = weights * (1 - (1 - freedom) * is_like(colors, _median(worn, of_cloth)))
         if on_skin[fingers].sum() + _LEAST_EVIDENCE > settings.least_bare * weights[fingers].sum():
-            sleeved = (reach < cuffs[:, None]).float() @ (weights - 2 * on_skin)
-            bare |= hand & (regions.from_wrist > cuffs[sleeved.argmax()])
+            bare |= regions.hands[:, side]
             shown.append((colors, on_skin))
     if (evidence := sum(float(weights.sum()) for _, weights in shown)) > _LEAST_EVIDENCE:
         of_hands = _median(*(torch.cat(parts) for parts in zip(*shown, strict=True)))
         color = color.lerp(of_hands, evidence / (evidence + 10 * _LEAST_EVIDENCE))
-    return Complexion(color, bare)
+    return Complexion(color, bare, cuffs)
 
 
 def without_strays(
     projection: Projection, light: Tensor, complexion: Complexion, regions: Regions, settings: TextureSettings
 ) -> Projection:
-    """The projection, blind to all but skin on a bare hand, and to skin on the clothes beside one."""
+    """The projection, blind to all but skin on a bare hand, and to skin on its cuff and the clothes beside it."""
     seen, pixel = projection.seen, projection.pixel_size
     if not complexion.bare.any():
         return projection
@@ -88,14 +101,28 @@ def without_strays(
     found = sample_image(torch.from_numpy(cv2.merge([most, least])), places)
     keep = torch.where(
         on_hand, 2 * (_SAME_SKIN - found[:, 0]) + 0.5, torch.where(beside, 2 * (found[:, 1] - _SAME_SKIN) + 1, keep)
-    ).clamp(0, 1)
-    return replace(projection, quality=projection.quality * keep)
+    )
+    keep = keep.where(~complexion.cuffs.any(1)[seen], 2 * (found[:, 0] - _SAME_SKIN) + 1)
+    return replace(projection, quality=projection.quality * keep.clamp(0, 1))
 
 
 def with_unseen_skin(colors: Tensor, known: Tensor, complexion: Complexion, mean: Tensor) -> tuple[Tensor, Tensor]:
-    """`colors` (V, 3) and where they are `known` (V,), with skin wherever little of a bare hand was seen nearby."""
+    """`colors` (V, 3) and where they are `known` (V,), with skin wherever little of a bare hand was seen nearby.
+
+    What was not seen of a cuff beside the hand takes the sleeve's colour, and not the hand's.
+    """
+    beside = smooth(complexion.bare.float()[:, None], mean, 4)[:, 0] > 0
+    for cuff in complexion.cuffs.T:
+        if (cuff & known).any():
+            lining = cuff & beside & ~known
+            colors, known = colors.where(~lining[:, None], colors[cuff & known].median(0).values), known | lining
     unseen = complexion.bare & ~known & (smooth((known & complexion.bare).float()[:, None], mean, 8)[:, 0] < 0.1)
     return torch.where(unseen[:, None], complexion.color, colors), known | unseen
+
+
+def is_like(colors: Tensor, skin: Tensor) -> Tensor:
+    """From 0 to 1: that `colors` (..., 3) are of the `skin` (3,), in any light."""
+    return (2 * (_SAME_SKIN - unlikeness(colors, skin, TextureSettings())) + 0.5).clamp(0, 1)
 
 
 def unlikeness(colors: Tensor, skin: Tensor, settings: TextureSettings) -> Tensor:

@@ -79,15 +79,25 @@ def estimate_hand(networks: Networks, image: np.ndarray, body: np.ndarray, pixel
     elbow, wrist, index, pinky = (body[LANDMARK[f"{side}_{part}"]] for part in ("elbow", "wrist", "index", "pinky"))
     knuckles = (index + pinky) / 2
     crop = Crop.along(knuckles, knuckles - wrist + (wrist - elbow) / 8, HAND_SIDE / pixel)
-    for _ in range(2):
-        raw, presence, _, metric = networks.run("hand_landmark_full", crop.cut(image, HAND_SIZE))
-        points, metric = crop.place(raw.reshape(-1, 3)[:, :2], HAND_SIZE), metric.reshape(-1, 3)
-        metric[:, :2] = metric[:, :2] @ crop.axes.T
-        crop = _around(points, points[PALM[1:4]].mean(0) - points[0], 1.7, 0.7 * HAND_SIDE / pixel)
+    part = _hand_in(networks, image, crop)
+    part = estimate_hand_near(networks, image, part.points, pixel)
     # Where the hands meet, the crop may hold the other one.
-    other = body[LANDMARK["right_wrist" if side == "left" else "left_wrist"]]
-    is_own = np.linalg.norm(points[0] - wrist) < min(np.linalg.norm(points[0] - other), HAND_SIDE / 2 / pixel)
-    return PartEstimate(points, metric, float(presence.item() * is_own))
+    other, found = body[LANDMARK["right_wrist" if side == "left" else "left_wrist"]], part.points[0]
+    is_own = np.linalg.norm(found - wrist) < min(np.linalg.norm(found - other), HAND_SIDE / 2 / pixel)
+    return PartEstimate(part.points, part.metric, float(part.presence * is_own))
+
+
+def estimate_hand_near(networks: Networks, image: np.ndarray, expected: np.ndarray, pixel: float) -> PartEstimate:
+    """Like `estimate_hand`, for a hand whose landmarks are `expected` (21, 2)."""
+    up = expected[PALM[1:4]].mean(0) - expected[0]
+    return _hand_in(networks, image, _around(expected, up, 1.7, 0.7 * HAND_SIDE / pixel))
+
+
+def _hand_in(networks: Networks, image: np.ndarray, crop: Crop) -> PartEstimate:
+    raw, presence, _, metric = networks.run("hand_landmark_full", crop.cut(image, HAND_SIZE))
+    metric = metric.reshape(-1, 3)
+    metric[:, :2] = metric[:, :2] @ crop.axes.T
+    return PartEstimate(crop.place(raw.reshape(-1, 3)[:, :2], HAND_SIZE), metric, float(presence.item()))
 
 
 def _middle(body: np.ndarray, part: str) -> np.ndarray:

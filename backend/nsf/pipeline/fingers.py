@@ -1,0 +1,101 @@
+"""The hands in a capture: their size, where the wrists are, and how wrists and fingers move."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nsf.body.hand_poses import MIRROR, finger_angles, finger_rotations
+from nsf.body.kinematics import axis_angles, matrices, swing
+from nsf.body.skeleton import SMPL
+from nsf.capture.recording import Capture
+from nsf.character.arms import template_arms
+from nsf.character.character import Character
+from nsf.character.hand_fit import HandFit, HandPrior, hand_motion, refine_hands, search_hands
+from nsf.character.hand_model import ANGLES, LANDMARKS, PLACE, TURN, HandModel
+from nsf.character.hand_terms import HandViews
+from nsf.character.hands import Hand, hand_size, shaped_hands
+from nsf.character.wrists import moved_wrists, rehung, stretched
+from nsf.core.devices import CPU, upload
+from nsf.field.separable.field import SeparableField
+from nsf.geometry.rotations import to_matrix
+from nsf.pipeline.hand_views import hand_views, with_color
+from nsf.pipeline.separable import Learned
+from nsf.pipeline.world import with_rest_pose
+from nsf.registration.model import make_model
+from nsf.registration.solver import Registration
+from nsf.tracking.track import Track
+
+FIRST_LOOKS = 8  # Frames in which the usual pose is searched for.
+LOOKS_A_SECOND, LEAST_LOOKS, MOST_LOOKS = 5, 20, 400
+ELBOWS, WRISTS, KNUCKLES = (SMPL.pair(name) for name in ("elbow", "wrist", "hand"))
+
+
+def fitted_hands(learned: Learned, capture: Capture) -> tuple[Learned, list[Hand], Tensor]:
+    """`learned` with the wrists where the hands have them, those hands, and each view's fingers (T, 30, 3)."""
+    fused, field, device = learned.fused, learned.field, learned.fused.track.states.device
+    track, surface, arms = fused.track, fused.surface.to(CPU), template_arms(fused.fingered)
+    # Poses that came with the capture stay, and so do those of the paper's decoder, which hears every joint at once.
+    free = track.given is None and isinstance(field, SeparableField)
+    size = hand_size(surface.joints, arms[0])
+    prior = replace(HandPrior.relaxed(HandModel.of(arms[0]), size), free_wrists=free, still=track.still)
+    fit, views, posed, fingers = _followed(learned.registration, track, capture, prior)
+    hands = shaped_hands(arms, fit, views)
+
+    joints = moved_wrists(surface.joints, torch.from_numpy(fit.usual[:, PLACE]).float(), hands)
+    before, after = (each.states[:, 1:].cpu().mean(0) for each in (track, posed))
+    surface, body = rehung(surface, joints, before, after).to(device), stretched(fused.body.to(CPU), joints).to(device)
+    if free:
+        straight = upload(_straightening(fused.surface.joints.cpu().numpy(), joints.numpy()), device)
+        (body, _), (surface, posed) = (with_rest_pose(each, posed, straight) for each in (body, surface))
+    if isinstance(field, SeparableField):
+        field.decoder.encoder.remember(to_matrix(posed.some(len(posed.states))[1][:, 1:]))
+    model = learned.registration.model
+    model = replace(make_model(surface, model.surfels), sigmas=model.sigmas)
+    registration = learned.registration.with_model(model.keyed(*field.bake(surface, model.surfels.chosen)))
+    return Learned(field, replace(fused, surface=surface, body=body, track=posed), registration), hands, fingers
+
+
+def followed_hands(
+    character: Character, captured: Tensor, registration: Registration, track: Track, capture: Capture
+) -> tuple[Track, Tensor]:
+    """In another capture of an avatar: the track with its wrists, and each view's fingers (T, 30, 3).
+
+    Where nothing shows them, they are as they mostly were among the avatar's own, `captured` (N, 30, 3).
+    """
+    prior = HandPrior.relaxed(HandModel.of(template_arms(character.mesh)[0]), 1)
+    prior.mean.usual[:, ANGLES] = np.median(finger_angles(captured.numpy()), 0).reshape(2, -1)
+    return _followed(registration, track, capture, replace(prior, known=True))[2:]
+
+
+def _followed(
+    registration: Registration, track: Track, capture: Capture, prior: HandPrior
+) -> tuple[HandFit, HandViews, Track, Tensor]:
+    observations, states = registration.observations, track.states.cpu().numpy().copy()
+    frames, colored, poses = observations.views, any(observations.with_keypoints), states[:, 1:]
+    if prior.free_wrists:  # The fingers take over the usual bend of SMPL's hand joint.
+        poses[:, KNUCKLES] = (poses[:, KNUCKLES] - poses[:, KNUCKLES].mean(0)) * (0, 0, 1)
+    views = hand_views(registration, states, track.chosen(FIRST_LOOKS))
+    fit = search_hands(with_color(views, capture, frames) if colored else views, prior)
+    count = colored * (not track.still) * LOOKS_A_SECOND * len(frames) / capture.fps
+    views = hand_views(registration, states, track.chosen(int(np.clip(count, LEAST_LOOKS, MOST_LOOKS))))
+    fit = fit.as_usual(views)
+    if colored:
+        views = with_color(views, capture, frames, views.in_camera(fit.posed(views).points[:, :LANDMARKS]))
+    fit, views = refine_hands(fit, views, prior)
+    seconds = np.array(observations.numbers) / capture.fps
+    motion = hand_motion(fit.as_usual(views) if track.still else fit, views, seconds, track.discontinuities)
+    if prior.free_wrists:
+        turns = motion[..., TURN] * [np.ones(3), MIRROR]
+        poses[:, WRISTS] = axis_angles(matrices(poses[:, WRISTS]) @ matrices(turns))
+    fingers = torch.from_numpy(finger_rotations(motion[..., ANGLES].reshape(-1, 2, 5, 4)))
+    return fit, views, replace(track, states=upload(states, track.states.device)), fingers
+
+
+def _straightening(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """The pose (24, 3) that points the forearms of the joints `after` as `before`, and leaves the hands."""
+    pose = np.zeros_like(before)
+    pose[ELBOWS] = axis_angles(swing(*(each[WRISTS] - each[ELBOWS] for each in (after, before))))
+    pose[WRISTS] = -pose[ELBOWS]
+    return pose
