@@ -11,6 +11,7 @@ from nsf.capture.view import View
 from nsf.core.devices import upload
 from nsf.pipeline.world import with_rest_pose
 from nsf.registration.observations import Observations
+from nsf.registration.sampling import facing_ray
 from nsf.registration.state import state_bones
 from nsf.tracking.track import Track
 
@@ -41,9 +42,7 @@ def _face_axes(capture: Capture, view: View) -> np.ndarray | None:
     photo = aligned_photo(capture, view)
     if photo is None or not (face := face_keypoints(photo, capture.camera, view)):
         return None
-    points, camera = face.relative, view.camera
+    points = face.relative
     axes = [(points[LEFT] - points[RIGHT]).sum(0), points[TOP] - points[BOTTOM]]
     in_crop = Rotation.align_vectors(axes, [(1, 0, 0), (0, np.cos(LEAN), np.sin(LEAN))], [np.inf, 1])[0]
-    # The model sees a crop as though it lay in the middle of the image.
-    ray = np.append((face.pixels.mean(0) - (camera.cx, camera.cy)) / (camera.fx, camera.fy), 1)
-    return (Rotation.align_vectors([ray], [[0, 0, 1]])[0] * in_crop).as_matrix()
+    return (facing_ray(view.camera, face.pixels.mean(0)) * in_crop).as_matrix()

@@ -23,6 +23,7 @@ from nsf.registration.sampling import (
     ROWS,
     barely_moves,
     depth_blur,
+    ear_axis,
     free_space_map,
     keypoint_rays,
     sample_contour,
@@ -36,6 +37,7 @@ DISCONTINUITY = 0.03  # Metres that a third of the surface moves between two fra
 LEAST_CONTOUR = 0.03  # The mean weight of a contour that is worth solving for: about a head's hair.
 LEAST_HOLES = 0.2  # Of the pixels with depth: about a person's shins.
 GUIDING_CONTOUR = 0.2  # The same for poor depth: smooth or ragged all round, or none on the legs.
+SHARP = 0.004  # Metres of blur, about a good sensor's pixel, at which landmarks count twice.
 MOST_SAMPLES = 4_000_000  # 100 MB. A longer capture fuses few of its frames, and samples those again.
 
 
@@ -92,6 +94,16 @@ class Observations:
     @cached_property
     def with_keypoints(self) -> list[bool]:
         return [view.keypoints is not None for view in self.views]
+
+    @property
+    def landmark_weight(self) -> float:
+        """How many times landmarks count. The smoother the depth, the less it knows of a wrist or a face."""
+        return 1 + self.blur / SHARP
+
+    @cached_property
+    def ears(self) -> Tensor:
+        """(T, 3), as from `ear_axis`."""
+        return upload(np.stack([ear_axis(view) for view in self.views]), self.device)
 
     def extents(self) -> Tensor:
         """(T, 2, 2) metres along `ups`: the lowest and highest of the points, and of the whole person.

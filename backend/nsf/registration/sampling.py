@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from nsf.body.skeleton import SIDES, SMPL
 from nsf.capture.landmarks.body import LANDMARK
@@ -65,6 +66,22 @@ def keypoint_rays(view: View) -> np.ndarray:
     camera, chosen = view.camera, [LANDMARK[name] for name in KEYPOINTS]
     x, y = ((view.keypoints.pixels[chosen] - (camera.cx, camera.cy)) / (camera.fx, camera.fy)).T
     return np.array([x, y, view.keypoints.confidence[chosen]], np.float32)
+
+
+def ear_axis(view: View) -> np.ndarray:
+    """(3,) from the right ear to the left in the camera frame: of length 1, or 0 if the head is not in the picture."""
+    ears = [LANDMARK["right_ear"], LANDMARK["left_ear"]]
+    if view.keypoints is None or view.keypoints.confidence[ears].min() < 0.5:
+        return np.zeros(3, np.float32)
+    right, left = view.keypoints.relative[ears]
+    axis = facing_ray(view.camera, view.keypoints.pixels[ears].mean(0)).apply(left - right)
+    return (axis / (np.linalg.norm(axis) + 1e-9)).astype(np.float32)
+
+
+def facing_ray(camera: Camera, pixel: np.ndarray) -> Rotation:
+    """Into the camera frame from a model's, which sees a crop around `pixel` as though it lay in the image's middle."""
+    x, y = (pixel - (camera.cx, camera.cy)) / (camera.fx, camera.fy)
+    return Rotation.from_quat([-y, x, 0, 1 + np.sqrt(1 + x * x + y * y)])
 
 
 def sample_points(view: View, count: int) -> np.ndarray:

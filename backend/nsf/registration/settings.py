@@ -6,6 +6,7 @@ from nsf.registration.terms.base import Term
 from nsf.registration.terms.collision import Collision
 from nsf.registration.terms.contour import Contour
 from nsf.registration.terms.free_space import FreeSpace
+from nsf.registration.terms.head_turn import HeadTurn
 from nsf.registration.terms.icp import Icp
 from nsf.registration.terms.keypoints import Keypoints2d
 from nsf.registration.terms.priors import PosePrior
@@ -19,6 +20,7 @@ class RegistrationSettings:
     contour: Contour = field(default_factory=Contour)
     # For anchor frames, and wherever the depth is poor. Beside sharp depth it only misleads hidden limbs.
     keypoints: Keypoints2d = field(default_factory=Keypoints2d)
+    head_turn: HeadTurn = HeadTurn()  # Wherever the depth is poor.
     pose_prior: PosePrior = field(default_factory=PosePrior)
     damping: float = 30.0  # Levenberg's. It keeps a step near 0.2 radians where the data say little.
     surfels: int = 2000  # About 3 cm apart, which is enough for a pose.

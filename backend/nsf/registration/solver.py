@@ -76,8 +76,9 @@ class Registration:
 
     @property
     def terms(self) -> tuple[Term, ...]:
-        """Those of the settings, and the keypoints if the depth is poor."""
-        return (*self.settings.terms, self.settings.keypoints) if self.observations.guided else self.settings.terms
+        """Those of the settings, and those of the landmarks if the depth is poor."""
+        own = self.settings
+        return (*own.terms, own.keypoints, own.head_turn) if self.observations.guided else own.terms
 
     @property
     def guided(self) -> bool:

@@ -133,7 +133,7 @@ def _off_keypoints(posed: Posed, chain: _Chain, limbs: Tensor) -> Tensor:
     misses = (joints[:, :2] - found[:, :2] * joints[:, 2:]).square().sum(1) * (
         found[:, 2] > Keypoints2d.least_confidence
     )
-    return 2 * Keypoints2d.weight * (misses / SCALE**2).log1p().sum(1)
+    return 2 * Keypoints2d.weight * posed.observations.landmark_weight * (misses / SCALE**2).log1p().sum(1)
 
 
 def _unexplained(posed: Posed, chain: _Chain) -> Tensor:

@@ -32,4 +32,5 @@ class Keypoints2d(Term):
         directions = (axes - pad(found[:, :2].flatten(1)[:, None], (0, 0, 2, 0))) * misses.sign()[:, None]
         errors = (misses.abs() - self.slack).clamp(min=0) * (found[:, 2] > self.least_confidence).repeat(1, 2)
         owners = (joints + len(model.surfels) + len(PAIRS)).repeat(len(found), 2)
-        return Rows(owners, positions.repeat(1, 1, 2), directions, errors, self.weight, self.sigma)
+        weight = self.weight * posed.observations.landmark_weight
+        return Rows(owners, positions.repeat(1, 1, 2), directions, errors, weight, self.sigma)
