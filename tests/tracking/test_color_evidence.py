@@ -11,13 +11,16 @@ from torch.nn.functional import normalize, pad
 from filming import BODY, CAMERA, against, film, in_color, joint_errors, standing
 from nsf.body.skeleton import SMPL
 from nsf.body.skinning import rotate, transform, weight_on
+from nsf.capture.landmarks.body import LANDMARK
 from nsf.capture.recording import Capture
 from nsf.fusion.outline import on_outlines
 from nsf.fusion.settings import FusionSettings
 from nsf.geometry.mesh import vertex_normals
 from nsf.geometry.rotations import to_matrix
 from nsf.pipeline.world import performance, with_rest_pose
+from nsf.registration.observations import gather_observations
 from nsf.registration.state import moved, state_bones
+from nsf.registration.terms.base import RobustScale
 from nsf.registration.terms.contour import Contour
 from nsf.tracking.hypotheses import Search
 from nsf.tracking.initialise import initialise
@@ -60,6 +63,22 @@ def test_a_rim_that_is_too_wide_is_moved_onto_the_outlines():
     found = on_outlines(wide, *no_keys, state_bones(TURN, BODY.joints), views, FusionSettings())
     heights = ((found.vertices - BODY.vertices) * vertex_normals(BODY.vertices, BODY.faces)).sum(1)
     assert heights[weight_on(BODY.weights, SMPL.group("legs")) > 0.9].median().abs() < 0.003
+
+
+def test_in_smooth_depth_the_head_turns_with_the_landmarks_of_the_ears():
+    states = standing([0.3])
+    turned = states.clone()
+    turned[0, [1 + joint for joint in SMPL.group("neck")], 1] = 0.35
+    view, axis = in_color(film(states), states, dark=lambda rows: rows[:24]).views[0], head_of(turned)[:, 0]
+    view.keypoints.pixels[LANDMARK["left_ear"]] = view.keypoints.pixels[LANDMARK["right_ear"]] = CAMERA.cx, CAMERA.cy
+    view.keypoints.relative[LANDMARK["left_ear"]] = 0.15 * axis.numpy()
+    registration = against(gather_observations([replace(view, slack=1)], CAMERA, states.device))
+    found = registration.align(torch.tensor([0]), states, [RobustScale(0.015)] * 8)
+    assert head_of(found)[:, 0] @ axis > np.cos(0.2) and joint_errors(found, states).mean() < 0.015
+
+
+def head_of(states):
+    return state_bones(states, BODY.joints)[0, SMPL["head"]]
 
 
 def test_legs_with_no_depth_are_placed_by_their_keypoints_and_count_for_the_stature():

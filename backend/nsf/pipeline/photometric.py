@@ -15,12 +15,17 @@ from nsf.pipeline.surface import on_floor
 
 
 def on_photos(learned: Learned, capture: Capture, settings: Preset, progress: Progress = SILENT) -> Learned:
-    """The poses change only if every frame can take part, as stills can. In a video, single frames would jump."""
+    """For stills, or a person who keeps still. Clothes that move show another pattern in each photo.
+
+    The poses change only if every frame can take part. In a video, single frames would jump.
+    """
     fused, bundle = learned.fused, settings.fusion.bundle
     surface, track, views = fused.surface, fused.track, fused.observations.views
-    photos = {}
+    photos, all_take_part = {}, len(track.good) <= bundle.photos
+    if settings.paper or not (all_take_part or track.still):
+        return learned
     for frame in spread([frame for frame in track.good if views[frame].outline is not None], bundle.photos):
-        if views[frame].slack and not settings.paper and (color := aligned_photo(capture, views[frame])) is not None:
+        if views[frame].slack and (color := aligned_photo(capture, views[frame])) is not None:
             photos[frame] = Photo.of(views[frame], color, color.shape[1] // capture.camera.width)
     if len(photos) < bundle.fewest_photos:
         return learned
@@ -29,7 +34,7 @@ def on_photos(learned: Learned, capture: Capture, settings: Preset, progress: Pr
     states = track.states[frames]
     offsets = Rig.of(surface, learned.field).shaped(states[:, 1:]).sub_(surface.vertices)
     vertices, states = adjust_bundle(surface, offsets, states, list(photos.values()), track.still, bundle, progress)
-    if len(track.good) <= bundle.photos:
+    if all_take_part:
         states = track.states.index_copy(0, frames, upload(states, device))
         if track.still:
             states[:, 2:] = states[next(iter(photos)), 2:].clone()

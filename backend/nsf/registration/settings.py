@@ -20,7 +20,7 @@ class RegistrationSettings:
     contour: Contour = field(default_factory=Contour)
     # For anchor frames, and wherever the depth is poor. Beside sharp depth it only misleads hidden limbs.
     keypoints: Keypoints2d = field(default_factory=Keypoints2d)
-    head_turn: HeadTurn = HeadTurn()  # Wherever the depth is poor.
+    head_turn: HeadTurn = field(default_factory=HeadTurn)  # Wherever the depth is poor.
     pose_prior: PosePrior = field(default_factory=PosePrior)
     damping: float = 30.0  # Levenberg's. It keeps a step near 0.2 radians where the data say little.
     surfels: int = 2000  # About 3 cm apart, which is enough for a pose.

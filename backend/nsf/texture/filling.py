@@ -7,6 +7,7 @@ from torch import Tensor
 
 from nsf.geometry.mesh import edges, smooth
 from nsf.geometry.nearest import nearest_points
+from nsf.texture.lighting import DARK
 from nsf.texture.settings import TextureSettings
 
 MID_GREY = 128.0
@@ -32,10 +33,12 @@ def fill_unseen(
     nearest[adrift] = torch.from_numpy(sources)[nearest_points(vertices[adrift], vertices[known])[:, 0]].int()
     # From blurred copies, or each speck on the rim of a gap would draw a streak across it.
     fineness = 1 / float(lengths.median()) ** 2
-    near = smooth(torch.cat([colors, torch.ones_like(colors[:, :1])], 1) * known[:, None], mean, 8)
+    # As logarithms, or a bright trim, such as the edge of a sole, would outshine the rest of the rim.
+    near = smooth(torch.cat([(colors + DARK).log(), torch.ones_like(colors[:, :1])], 1) * known[:, None], mean, 8)
     far = smooth(near, mean, min(round(3 * settings.gap_rim**2 * fineness), 200))
     near, far = (blurred[nearest, :3] / blurred[nearest, 3:] for blurred in (near, far))
     guess = near.lerp(far, (distance.float()[:, None] / (settings.gap_rim / 2)).clamp(max=1))
+    guess = guess.exp() - DARK
     for _ in range(20):
         guess = torch.where(known[:, None], colors, mean @ guess)
     return guess

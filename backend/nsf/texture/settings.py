@@ -15,7 +15,7 @@ class TextureSettings:
     depth_tolerance: float = 0.04  # Between mesh and depth, past which a pixel may show something else, such as an arm.
     edge_step: float = 0.04  # Between neighbouring pixels that make an occluding edge, across which colour bleeds.
     edge_ramp: float = 0.014  # Over which trust grows from such an edge: about the error of the mesh's own.
-    outline_error: float = 0.006  # Of the colour's own outline: a wisp of hair, or the blur of a turn.
+    outline_error: float = 0.003  # Of the colour's own outline: a wisp of hair, or the blur of a turn.
     narrow_gap: float = 0.016  # A strip without depth that is narrower may be background that the outline closed over.
     most_bleed: float = 0.035  # How far the background may reach over the depth's outline, when badly registered.
     without_depth: float = 0.5  # The trust in a pixel of the person that has no depth to confirm the mesh.

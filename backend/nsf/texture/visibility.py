@@ -82,8 +82,14 @@ def project(
         return None
     bleed = _bleed(image, person, holes, max(4, round(settings.most_bleed / pixel)))
     if view.outline is not None:
-        bleed = min(bleed, max(settings.outline_error / pixel, 1))
-    clear = clearance(person) > bleed
+        bleed = min(bleed, settings.outline_error / pixel)
+    clear, whole = clearance(person) > bleed, shot.photo.shape[1::-1]
+    kept = cv2.resize(clear.view(np.uint8), whole, interpolation=cv2.INTER_NEAREST_EXACT)
+    if view.outline is not None:  # It is finer than a working pixel, and a sole or a hem may be only one of those wide.
+        kept &= cv2.resize(view.outline.astype(np.float32), whole) < -bleed * len(view.mask) / height
+        share = _shrunk(255 * kept, size)
+        clear = share > 64
+        image = cv2.divide(_shrunk(shot.photo * kept[..., None], size), cv2.merge([share] * 3), scale=255)
     if not clear.any():
         return None
 
@@ -104,8 +110,7 @@ def project(
     front = sample_image(torch.from_numpy(modelled)[..., None], projected[seen, :2], "nearest")[:, 0]
     seen = seen[(projected[seen, 2] - front).abs() < pixel * (1 + 1 / facing[seen].clamp(min=0.25))]
 
-    image, whole = spread(image, clear), shot.photo.shape[1::-1]
-    kept = cv2.resize(clear.view(np.uint8), whole, interpolation=cv2.INTER_NEAREST_EXACT)
+    image = spread(image, clear)
     photo = cv2.copyTo(shot.photo, kept, cv2.resize(image, whole))
     quality, places = facing[seen] * (distance / projected[seen, 2]), projected[:, :2].contiguous()
     colors, belief = (torch.from_numpy(each).float() for each in (image, trust))

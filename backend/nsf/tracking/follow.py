@@ -40,12 +40,12 @@ class Stretch:
         return run if len(run) > 1 else []
 
 
-def doubtful_stretches(search: Search, track: Track, step: int) -> list[Stretch]:
-    """Around stills and frames with a lost limb or a high cost, forwards or backwards by `step`."""
+def doubtful_stretches(search: Search, track: Track, turn: int) -> list[Stretch]:
+    """Around stills and frames with a lost limb or a high cost, backwards in an even `turn` and else forwards."""
     found = search.settle(torch.arange(len(track.states), device=track.states.device), track.states, None, ())
     settings, lost, costs = search.settings, found.lost_rows.amax(1), found.costs / found.costs.median()
-    guided = search.registration.observations.guided
-    most = settings.most_doubtful_with_keypoints if guided else settings.most_doubtful
+    guided, step = search.registration.guided, 1 if turn % 2 else -1
+    most = settings.most_doubtful_with_keypoints // 2**turn if guided else settings.most_doubtful
     doubts = torch.maximum(lost / (settings.lost_rows - 2.5), costs / settings.doubtful_cost)
     worst = doubts.topk(min(most, len(doubts)))
     poor = torch.zeros_like(doubts, dtype=torch.bool).scatter_(0, worst.indices, worst.values > 1).tolist()

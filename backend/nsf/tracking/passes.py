@@ -59,6 +59,6 @@ def retrack(search: Search, track: Track, turn: int, progress: Progress) -> Trac
     states = track.states.clone()
     if track.given is None and not track.still:
         follower = FrameTracker(search, states, [True] * len(states), track.discontinuities)
-        follower.follow(doubtful_stretches(search, track, 1 if turn % 2 else -1), progress.part(0, 0.6))
+        follower.follow(doubtful_stretches(search, track, turn), progress.part(0, 0.6))
     track = replace(track, states=states)
     return smoothed(search.registration, track, search.scale, 5, search.settings, progress.part(0.6, 1))

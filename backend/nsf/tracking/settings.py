@@ -30,7 +30,7 @@ class TrackingSettings:
     apart: float = 0.06  # Two answers for a limb that differ by more are rivals.
     doubtful_cost: float = 1.25  # Times the usual cost, from which a frame is tracked again.
     most_doubtful: int = 150  # Frames in a pass, worst first. Where more look wrong, it is the depth that is poor.
-    most_doubtful_with_keypoints: int = 12  # Keypoints leave few limbs to be found.
+    most_doubtful_with_keypoints: int = 12  # Keypoints leave few limbs to be found, and each pass half as many.
     fastest_turn: float = 0.3  # From one frame of video to the next. More is a discontinuity,
     fastest_run: float = 0.2  # and so is more travel than this,
     sudden: float = 2.5  # or a step so many times as long as those on either side of it.

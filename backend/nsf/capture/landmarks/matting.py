@@ -16,7 +16,7 @@ class MattingSettings:
     seed_spacing: float = 0.01  # Metres between the pixels that teach colours.
     color_sigma: float = 10.0  # Of 255: how far the colours of one surface scatter.
     color_weight: float = 1.2  # Of the colours' log likelihood ratio, against the prior's logit.
-    most_color: float = 6.0  # The most that a colour can say, so that a sure prior stands.
+    most_color: float = 4.0  # The most that a colour can say, so that a sure prior stands.
     smoothness: float = 0.02  # Metres: the cost of a length of outline in plain colour over an area at logit 1.
     iterations: int = 40  # Of the cut. An edge travels about a pixel in three.
 
