@@ -270,4 +270,5 @@ def test_shots_are_frames_with_colour_and_if_possible_an_outline(shots, tmp_path
 
     capture = Capture(tmp_path, "folder", view.camera, 30, read)
     views = [replace(view, frame=index, outline=view.mask if index == 10 else None) for index in range(30)]
-    assert choose_shots(capture, views, list(range(30)), 3) == [5, 10, 25]
+    assert choose_shots(capture, views, list(range(30)), np.zeros(30), 3) == [5, 10, 25]
+    assert choose_shots(capture, views, list(range(30)), 1.0 * (np.arange(30) > 20), 3) == [5, 10, 20]

@@ -50,7 +50,7 @@ class Tracked:
 
     def outlined(self) -> "Tracked":
         """With the surface drawn to the colour's outlines, where there are any."""
-        if not any(self.track.outlined):
+        if not any(self.observations.outlined):
             return self
         clothed, contour = self.subject.clothed, replace(self.settings.registration.contour, count=CONTOUR_POINTS)
         offsets = shared_offsets(self.registration.with_term(contour), self.track, self.settings.tracking)

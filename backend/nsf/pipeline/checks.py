@@ -64,7 +64,9 @@ def check_avatar(surface: Body, registration: Registration, track: Track) -> Non
     residuals = in_color.residuals(frames, track.states[frames], RobustScale(0.01))
     sure = (registration.observations.keypoints[frames, 2] > Keypoints2d.least_confidence).sum(1)
     joints = (residuals["keypoints"].errors.unflatten(1, (2, -1)).amax(1) > STRAY).sum(1) / sure.clamp(min=4)
-    outline = (residuals["contour"].errors > STRAY).float().mean(1) if any(track.outlined) else 0 * joints
+    outline = (
+        (residuals["contour"].errors > STRAY).float().mean(1) if any(registration.observations.outlined) else 0 * joints
+    )
     joints, outline = torch.stack([joints.sort().values, outline.sort().values])[:, (len(frames) - 1) // 2].tolist()
     if outline > MOST_STRAY_OUTLINE:
         raise _refusal(registration, f"The fit failed: it leaves {outline:.0%} of the person's outline unexplained.")

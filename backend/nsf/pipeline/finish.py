@@ -22,7 +22,7 @@ from nsf.pipeline.separable import Learned
 from nsf.pipeline.stages import Stages
 from nsf.pipeline.world import performance
 from nsf.registration.observations import fingerprint
-from nsf.tracking.track import visibility
+from nsf.tracking.track import photo_flaws, visibility
 
 
 def finish(
@@ -33,7 +33,8 @@ def finish(
     with stage("Matching the photos", 0.15 * share) as part:
         learned = on_photos(learned, capture, settings, part)
     observations, track = learned.fused.observations, learned.fused.track
-    shots = choose_shots(capture, observations.views, track.good, settings.texture.shots) if capture.has_color else []
+    flaws, count = photo_flaws(learned.registration, track), settings.texture.shots
+    shots = choose_shots(capture, observations.views, track.good, flaws, count) if capture.has_color else []
     with stage("Shaping the face and hands", 0.2 * share):
         learned, hands, fingers = fitted_hands(learned, capture)
         surface, track = learned.fused.surface, learned.fused.track

@@ -105,15 +105,17 @@ def repainted_head(
     return upload(image, texture.device)
 
 
-def choose_shots(capture: Capture, views: Sequence[View], good: Sequence[int], count: int) -> list[int]:
-    """Up to `count` of the `good` views that have colour, evenly spread. Those with an outline are preferred."""
+def choose_shots(
+    capture: Capture, views: Sequence[View], good: Sequence[int], flaws: np.ndarray, count: int
+) -> list[int]:
+    """Up to `count` of the `good` views that have colour, evenly spread. An outline and few `flaws` are preferred."""
     chosen: list[int] = []
     for run in np.array_split(np.array(good, int), max(1, min(count, len(good)))):
-        middle_first = sorted(run.tolist(), key=lambda frame: abs(frame - run.mean()))
-        outlined = (frame for frame in middle_first if views[frame].outline is not None)
+        best_first = sorted(run.tolist(), key=lambda frame: abs(frame - run.mean()) / len(run) + flaws[frame])
+        outlined = (frame for frame in best_first if views[frame].outline is not None)
         coloured = (
             frame
-            for frame in middle_first[:_LATER_FRAMES]
+            for frame in best_first[:_LATER_FRAMES]
             if color_for(capture, views[frame].frame, views[frame].alignment) is not None
         )
         chosen += islice(chain(outlined, coloured), 1)

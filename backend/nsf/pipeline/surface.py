@@ -125,7 +125,7 @@ def _fused(
 
 def _on_outlines(tracked: Tracked, surface: Body) -> Body:
     track, settings = tracked.track, tracked.settings.fusion
-    if not (frames := spread([frame for frame in track.good if track.outlined[frame]], settings.outline_frames)):
+    if not (frames := spread([frame for frame in track.good if track.preferred[frame]], settings.outline_frames)):
         return surface
     states, keys = (
         track.states[upload(frames, track.states.device)],

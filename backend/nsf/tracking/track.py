@@ -8,8 +8,10 @@ from itertools import pairwise
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from nsf.body.clip import Motion
+from nsf.body.skinning import transform
 from nsf.capture.recording import spread
 from nsf.core.devices import in_batches, upload
 from nsf.registration.correspondence import dot
@@ -18,6 +20,9 @@ from nsf.registration.solver import Registration
 from nsf.registration.terms.base import RobustScale
 from nsf.registration.terms.icp import Icp
 from nsf.tracking.settings import TrackingSettings
+
+BLURRING = 0.02  # Metres in a frame, across the image. An indoor exposure smears half of that.
+MISFITTING = 0.02  # Of `Track.outliers`: about a lost hand.
 
 
 @dataclass(frozen=True)
@@ -30,8 +35,8 @@ class Track:
     """(T,) metres: the median distance from a seen point to the surface."""
     outliers: np.ndarray
     """(T,) residuals that are far off, as a share of the seen points."""
-    outlined: list[bool]
-    """The frames that show more, and so are preferred."""
+    preferred: list[bool]
+    """The frames that `chosen` takes first, since they show more."""
     given: Tensor | None = None
     """States whose joint rotations came with the capture."""
     still: bool = False
@@ -48,7 +53,7 @@ class Track:
 
     def chosen(self, count: int) -> list[int]:
         """At most `count` good frames, evenly spaced."""
-        return evenly(self.good, count, self.outlined)
+        return evenly(self.good, count, self.preferred)
 
     def some(self, count: int) -> tuple[Tensor, Tensor]:
         """The `chosen` frames and their states."""
@@ -108,3 +113,10 @@ def visibility(registration: Registration, track: Track, settings: TrackingSetti
     on_top = registration.observations.look_up(frames, positions)[0].abs() < 0.02 + model.sigmas
     hits = (on_top & (dot(positions, normals) < -0.4 * positions[:, 2])).sum(0).float()
     return (3 * hits / hits.kthvalue(3 * len(hits) // 4).values.clamp(min=1)).clamp(max=1)
+
+
+def photo_flaws(registration: Registration, track: Track) -> np.ndarray:
+    """(T,): how ill each frame suits the texture, by motion blur and by misfit. A difference of 1 is plain to see."""
+    joints = transform(registration.model.bones(track.states), registration.model.joints)
+    steps = joints.diff(dim=0)[..., :2].norm(dim=2).mean(1) * ~upload(track.discontinuities, joints.device)[1:]
+    return (pad(steps, (1, 0)) + pad(steps, (0, 1))).cpu().numpy() / (2 * BLURRING) + track.outliers / MISFITTING
