@@ -43,15 +43,16 @@ def unwrap(vertices: Tensor, faces: Tensor, portrait: Tensor | None = None, give
     may be `given` (G, 3, 2) already laid flat, in the units of `vertices`.
     """
     ready = np.zeros((0, 3, 2), np.float32) if given is None else given.cpu().numpy()
-    faces = faces[: len(faces) - len(ready)]
+    faces, held = faces.cpu().split([len(faces) - len(ready), len(ready)])
     enlarged = np.zeros(len(faces), bool) if portrait is None else portrait.cpu().numpy()
-    device, vertices, faces = vertices.device, vertices.detach().float().cpu(), faces.cpu()
+    device, vertices = vertices.device, vertices.detach().float().cpu()
     mean = neighbour_mean(faces, len(vertices))
     fineness = len(faces) / 50_000  # Steps of diffusion that reach a given share of the surface grow with this.
     extent = float((vertices.amax(0) - vertices.amin(0)).max())
     vertices, (ready_charts, ready_across) = (vertices - vertices.mean(0)) / extent, _islands(ready)
     ready_across = np.where(ready_across < 0, -1, ready_across + len(faces))
     relaxed = smooth(vertices, mean, min(4, round(1.5 * fineness)))  # Opens up the slivers of marching cubes.
+    relaxed[held] = vertices[held]
     broad = smooth(vertex_normals(relaxed, faces), mean, min(60, round(12 * fineness)))[faces].sum(1).numpy()
     own = normalize(face_areas(relaxed, faces), eps=1e-30).numpy() @ _FRAMES[:, 2].T
     allowed = own >= np.minimum(_LEAST_FACING, own.max(1, keepdims=True))
