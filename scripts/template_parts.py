@@ -105,11 +105,29 @@ def dome(hole: Quads, vertices: np.ndarray, rise: np.ndarray, first: int) -> tup
     grid += rise * (16 * u * (1 - u) * v * (1 - v)) ** 0.7
     numbers[1:-1, 1:-1] = first + np.arange((rows - 1) * (columns - 1)).reshape(rows - 1, -1)
     places = np.dstack([u * rows, v * columns]) + first
-    return Quads("body", _cells(numbers), _cells(places)), grid[1:-1, 1:-1].reshape(-1, 3)
+    corners, uv = _cells(numbers), _cells(places)
+    # A corner's quad is split through the corner, or its diagonal could be that of the quad outside.
+    for table in (corners, uv):
+        table[[columns - 1, -columns]] = np.roll(table[[columns - 1, -columns]], 1, 1)
+    return Quads("body", corners, uv), grid[1:-1, 1:-1].reshape(-1, 3)
 
 
 def _cells(grid: np.ndarray) -> np.ndarray:
     return np.stack([grid[:-1, :-1], grid[1:, :-1], grid[1:, 1:], grid[:-1, 1:]], 2).reshape(-1, 4, *grid.shape[2:])
+
+
+def with_lid(trough: Quads, vertices: np.ndarray) -> Quads:
+    """A row of teeth, closed along its open side by the strip with the shortest rungs."""
+    [loop] = boundary_loops(triangles(trough.corners))
+    half = len(loop) // 2
+    ladders = [
+        np.column_stack([ring[:half], ring[: half - 1 : -1]]) for ring in (np.roll(loop, k) for k in range(half))
+    ]
+    strip = min(ladders, key=lambda rungs: np.linalg.norm(np.diff(vertices[rungs], axis=1), axis=2).sum())[:, ::-1]
+    places = np.moveaxis(np.mgrid[:half, :2], 0, 2) / 1000 - 1
+    return Quads(
+        trough.name, np.concatenate([trough.corners, _cells(strip)]), np.concatenate([trough.uv, _cells(places)])
+    )
 
 
 def holes_in(body: Quads, mean: Figure, eyes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -154,8 +172,8 @@ def load_parts(model: anny.Anny, mean: Figure) -> tuple[list[Quads], sparse.csr_
         "body", np.concatenate([each.corners for each in pieces]), np.concatenate([each.uv for each in pieces])
     )
     read = sparse.vstack(rows, format="csr")
-    inside = helper("teeth", "upper-teeth"), helper("teeth", "lower-teeth"), helper("tongue", "tongue")
-    parts = [body, *face, *eyes, *inside, left, right]
+    teeth = (with_lid(helper("teeth", f"{jaw}-teeth"), mean.vertices) for jaw in ("upper", "lower"))
+    parts = [body, *face, *eyes, *teeth, helper("tongue", "tongue"), left, right]
     owner = np.full(read.shape[0], -1)
     for index, part in enumerate(parts):
         owner[part.corners] = index

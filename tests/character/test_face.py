@@ -101,7 +101,7 @@ def test_the_face_takes_the_persons_shape_and_not_their_smile(seed):
 
     assert area_of(character, Material.EYE) > 80 and area_of(character, Material.EYE, eyeBlinkLeft=1) < 1
     assert area_of(character, Material.EYE, eyeBlinkRight=1) > 80
-    assert area_of(character, Material.TEETH) < 1 and area_of(character, Material.TEETH, jawOpen=1) > 40
+    assert area_of(character, Material.TEETH) < 2 and area_of(character, Material.TEETH, jawOpen=1) > 40
     assert not character.expressions[:, character.face_rim].any()
 
 

@@ -12,9 +12,10 @@ from nsf.body.face import ARKIT, Material
 from nsf.body.skeleton import CHARACTER
 from nsf.character.game import Level
 from nsf.character.template import template
+from nsf.fusion.mesh_kinds import MESH_KINDS
 from nsf.geometry.loops import connected_pieces
 from nsf.geometry.mesh import face_areas, interpolate
-from nsf.geometry.nearest import closest_triangles
+from nsf.geometry.nearest import closest_triangles, nearest_points
 from nsf.geometry.pixels import cover, sample_texture
 from nsf.texture.atlas import surface_texels
 
@@ -45,20 +46,33 @@ def eye_pixels(rig, blink):
     )
 
 
-@pytest.mark.parametrize("kind", ["256", "128", "game", "game-8000"])
+@pytest.mark.parametrize("kind", MESH_KINDS)
+def test_every_mesh_is_closed_skinned_textured_and_on_the_same_surface(avatar, rig_on, kind):
+    rig, surface = rig_on(kind), avatar.finest.vertices
+    assert trimesh.Trimesh(rig.vertices, rig.faces, process=False).is_volume
+    assert (rig.vertices - surface[nearest_points(rig.vertices, surface)[:, 0]]).norm(dim=1).quantile(0.95) < 0.012
+    assert rig.uv.shape == (len(rig.faces), 3, 2) and (rig.weights > 0).sum(1).max() <= 4
+    torch.testing.assert_close(rig.weights.sum(1), torch.ones(len(rig.vertices)))
+
+
+def test_the_bodys_own_mesh_keeps_its_vertices_and_gets_a_face(rig_on):
+    rig = rig_on("body")
+    assert len(rig.vertices) == 6890 and rig.expressions.offsets[ARKIT.index("jawOpen")].abs().max() > 0.02
+
+
+@pytest.mark.parametrize("kind", [*(kind for kind in MESH_KINDS if kind != "body"), "game-8000"])
 def test_each_mesh_is_one_closed_skin_with_fingers_and_a_face(rig_on, kind):
     rig = rig_on(kind)
     skin = skin_of(rig)
     assert skin.is_watertight and skin.is_winding_consistent and rig.skeleton == CHARACTER
-    assert (rig.weights > 0).sum(1).max() <= 4 and torch.allclose(rig.weights.sum(1), torch.tensor(1.0), atol=1e-4)
     assert eye_pixels(rig, 0.0) > 80 and eye_pixels(rig, 1.0) < 5
     for side in ("left", "right"):
-        knuckle, bone = rig.joints[CHARACTER[f"{side}_pinky2"]], rig.joints[CHARACTER.pair("wrist")].diff(dim=0)[0]
+        knuckle, bone = rig.joints[CHARACTER[f"{side}_pinky3"]], rig.joints[CHARACTER.pair("wrist")].diff(dim=0)[0]
         assert len(skin.section(bone.numpy(), knuckle.numpy()).discrete) >= 4
 
 
 def test_the_game_mesh_is_quads_that_lie_on_the_fine_one_and_wear_its_colours(rig_on):
-    fine, game = rig_on(None), rig_on("game")
+    fine, game = rig_on("256"), rig_on("game")
     pairs = game.faces.view(-1, 2, 3)
     assert game.quads == len(pairs) <= 16_000 and torch.equal(pairs[:, 0, ::2], pairs[:, 1, :2])
     for rig, other in ((game, fine), (fine, game)):

@@ -9,7 +9,6 @@ import cv2
 import numpy as np
 import pytest
 import torch
-import trimesh
 
 import nsf
 from dressing import write_dress_capture
@@ -19,7 +18,6 @@ from nsf.body.skinning import pose_bones, skin
 from nsf.cli import main
 from nsf.evaluate import evaluate
 from nsf.frames_file import load_frames, load_truth
-from nsf.fusion.mesh_kinds import MESH_KINDS
 from nsf.geometry.nearest import nearest_points
 from nsf.geometry.rotations import to_matrix
 from nsf.simulate.sample import write_sample_capture
@@ -75,21 +73,14 @@ def test_the_default_preset_fits_noisy_stills_without_colour(stills, tmp_path, c
     assert scores.cd_cm < 1.3 and scores.iou > 0.93  # A still from the side hides one arm altogether.
 
 
-@pytest.mark.parametrize("kind", MESH_KINDS)
-def test_every_mesh_is_closed_skinned_textured_and_on_the_same_surface(avatar, kind):
-    rig, surface = avatar.rig(kind), avatar.surface.vertices
-    assert trimesh.Trimesh(rig.vertices, rig.faces, process=False).is_volume
-    assert (rig.vertices - surface[nearest_points(rig.vertices, surface)[:, 0]]).norm(dim=1).quantile(0.95) < 0.012
-    assert rig.uv.shape == (len(rig.faces), 3, 2) and (rig.weights > 0).sum(1).max() <= 4
-    torch.testing.assert_close(rig.weights.sum(1), torch.ones(len(rig.vertices)))
-
-
 def test_offsets_follow_the_pose_and_stay_bounded_far_from_the_capture(avatar):
     torch.manual_seed(0)
     rig, wild, pelvis = avatar.rig(), 1.5 * torch.randn(20, 24, 3), torch.randn(20, 3)
     assert rig.shaped(torch.from_numpy(avatar.performance.poses)).std(0).max() > 0.0005
     assert rig.key_weights(wild).abs().max() <= 1 and (rig.shaped(wild) - rig.vertices).norm(dim=-1).max() < 0.06
-    plain = skin(rig.shaped(wild), rig.weights, pose_bones(to_matrix(wild), pelvis, rig.joints))
+    plain = skin(
+        rig.shaped(wild), rig.weights, pose_bones(to_matrix(rig.whole_poses(wild)), pelvis, rig.joints, rig.skeleton)
+    )
     torch.testing.assert_close(rig.posed(wild, pelvis), plain, atol=2e-5, rtol=0)
     near = torch.from_numpy(avatar.performance.poses[10:12])
     torch.testing.assert_close(rig.shaped(near[:1]), rig.shaped(near)[:1], atol=1e-6, rtol=0)
@@ -98,7 +89,9 @@ def test_offsets_follow_the_pose_and_stay_bounded_far_from_the_capture(avatar):
 def test_the_skull_stays_rigid(avatar):
     rig = avatar.rig()
     skull = rig.vertices[:, 1] > rig.vertices[:, 1].max() - 0.12
-    assert rig.weights[skull, SMPL["head"]].min() > 0.97 and rig.keys[:, skull].abs().max() < 5e-4
+    assert (
+        rig.weights[skull][:, rig.skeleton.group("head")].sum(1).min() > 0.97 and rig.keys[:, skull].abs().max() < 5e-4
+    )
 
 
 def test_the_performance_turns_once_on_the_floor(avatar):

@@ -21,7 +21,7 @@ from nsf.character.template import template
 from nsf.geometry.mesh import edges, vertex_areas
 
 _PINNED = 1e3  # Against an edge's weight of 1.
-_PRESSED = 0.0008  # Metres by which the template's lips must close for no teeth to show between them.
+_PRESSED = 0.0012  # Metres by which the template's lips must close for no teeth to show between them.
 _LID = 1.04  # Of the eyeball's radius: how near its centre a lid may come.
 
 
