@@ -186,7 +186,7 @@ def build(model: anny.Anny, mean: Figure) -> dict[str, np.ndarray]:
     weights[:, jaw] = with_jaw
     for eye, joint in zip(eyes, eye_joints, strict=True):
         joints[joint], weights[eye.corners] = vertices[np.unique(eye.corners)].mean(0), np.eye(len(CHARACTER))[joint]
-    weights = strongest_weights(torch.from_numpy(weights).float())
+    skinning = strongest_weights(torch.from_numpy(weights).float())
 
     names = np.repeat([part.name for part in parts], [2 * len(part.corners) for part in parts])
     ahead = vertices[faces, 2].mean(1) > joints[eye_joints[0], 2] + 0.007
@@ -195,7 +195,7 @@ def build(model: anny.Anny, mean: Figure) -> dict[str, np.ndarray]:
     face_rim, left_rim, right_rim = (torch.from_numpy(rim) for rim in sorted(rims, key=min))
     points, centres = torch.from_numpy(vertices).float(), torch.from_numpy(joints).float()
     own_faces = torch.from_numpy(own - head.start)
-    mesh = Body.of_one_shape(points[head.start :], own_faces, weights[head.start :], centres, CHARACTER)
+    mesh = Body.of_one_shape(points[head.start :], own_faces, skinning[head.start :], centres, CHARACTER)
     character = Character(
         mesh,
         torch.from_numpy(np.concatenate([charts_of(part, vertices) for part in parts[1:]])).float(),
@@ -211,9 +211,9 @@ def build(model: anny.Anny, mean: Figure) -> dict[str, np.ndarray]:
     )
     lips = cv2.imread(str(get_anny_root_dir() / "data/mpfb2/textures/mpfb_lips.jpg"), cv2.IMREAD_GRAYSCALE)
     uv = torch.from_numpy(triangles(uv)).float()
-    whole = Body.of_one_shape(points, torch.from_numpy(faces), weights, centres, CHARACTER)
+    whole = Body.of_one_shape(points, torch.from_numpy(faces), skinning, centres, CHARACTER)
     character = label_landmarks(character, whole, uv, torch.from_numpy(lips))
-    steps, (strongest, bones) = np.abs(shapes).max((1, 2)) / 127, weights.topk(4)
+    steps, (strongest, bones) = np.abs(shapes).max((1, 2)) / 127, skinning.topk(4)
     arrays = {"vertices": points, "joints": centres, "weights": strongest.half(), "bones": bones.byte()}
     return {name: each.numpy() for name, each in (arrays | character.arrays()).items()} | {
         **game_arrays(parts, whole, character),

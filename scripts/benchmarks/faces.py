@@ -25,7 +25,7 @@ from nsf.pipeline.acting import acted_surface
 
 PIXEL = 0.0004  # Metres, in a close-up.
 FRONTAL = 0.8  # The cosine of the face's angle from the camera, in the photos that are compared.
-SHEET = {
+SHEET: dict[str, tuple[str, dict[str, tuple[float, ...]], dict[str, float]]] = {
     "fist": ("hand", {}, {}),
     "point": ("hand", {}, {}),
     "blink": ("head", {}, {"eyeBlinkLeft": 1.0}),

@@ -95,6 +95,7 @@ class Avatar(AvatarData):
         level, device = _level(kind), made.vertices.device
         if kind == home or uv is None or texture is None:
             return level.uv.to(device) if level and uv is None else uv, texture
+        atlas: Tensor | None
         if level:  # All levels share one texture, which the whole mesh places best.
             made, atlas = self._game_mesh, Level.of(MOST_TRIANGLES).uv.to(device)
         else:

@@ -71,7 +71,7 @@ def _replaced(
         return np.arctan2(y, x), np.arctan2(np.hypot(x, y), z), np.sqrt(x * x + y * y + z * z)
 
     (turns, polar, reach), on_rim = spherical(table[:, :3] - cuff * axis), spherical(ring)[:2]
-    levels = (polar - np.interp(turns, *on_rim, period=2 * np.pi)) * reach - SEAM
+    levels = (polar - np.interp(turns, on_rim[0], on_rim[1], period=2 * np.pi)) * reach - SEAM
     used = np.bincount(faces.ravel(), minlength=len(table)) > 0
     # A coarse mesh may have lost a thin wrist, so that its arm ends short of the cone.
     levels -= max(levels[used & (reach < reach[used].min() + 0.05)].min() + SEAM, 0)
