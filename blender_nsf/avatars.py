@@ -14,6 +14,7 @@ from nsf.protocol.captures import Fit
 from nsf.protocol.exports import ChooseKeys
 
 from .client import Backend, BackendLost, Steps, run
+from .key_algebra import fewest_keys, within_zero_to_one
 from .scene import keys, skeleton
 from .scene.avatar import SceneAvatar, State, add_avatar, out_of_edit_mode
 from .scene.objects import with_mesh
@@ -72,12 +73,12 @@ def show_pose(session: Session, avatar: SceneAvatar, rotations: np.ndarray) -> N
 
 
 def bake(session: Session, avatar: SceneAvatar, state: State = State.BAKED) -> None:
-    """Turn the field into basis keys with F-curves, over the action and the range of every scene."""
+    """Turn the field into shape keys with F-curves, over the action and the range of every scene."""
     frames = _frames_in_use(avatar)
     offsets, weights = _basis_keys(session, avatar, frames)
     with out_of_edit_mode(avatar.body):
         _check_size(avatar, offsets.shape[1])
-        keys.add_animated_keys(avatar.body, offsets, weights, np.array(frames))
+        keys.add_animated_keys(avatar.body, *fewest_keys(offsets, weights), np.array(frames))
     avatar.record.update({"state": state.value, "first": frames[0], "last": frames[-1]})
 
 
@@ -103,7 +104,7 @@ def baked_copy(session: Session, avatar: SceneAvatar, frames: range, count: int 
         if len(dropped):
             keys.shift_all(avatar.body.data, np.tensordot(weights.mean(0)[dropped], offsets[dropped], 1))
         if chosen.indices:
-            scaled = keys.within_zero_to_one(offsets[chosen.indices], weights[:, chosen.indices])
+            scaled = within_zero_to_one(offsets[chosen.indices], weights[:, chosen.indices])
             keys.add_animated_keys(avatar.body, *scaled, np.array(frames), [*chosen.names, "clothes_base"])
         yield
 

@@ -27,6 +27,7 @@ from nsf.protocol.motions import (
 from . import avatars, rigging
 from .scene import actions, bones, skeleton
 from .scene.avatar import SceneAvatar, avatar_of, key_motion, remember_face
+from .scene.controls.matching import to_plain_fk
 from .scene.curves import frame_rate
 from .scene.face import face_action, key_face, key_named_face
 from .scene.keys import face_keys
@@ -119,6 +120,8 @@ def retarget_onto(session: Session, avatar: SceneAvatar, target: bpy.types.Objec
     name = f"{target.name} as {actions.clip_name(action) if action else avatar.armature.name}"
     poses = (np.linalg.inv(world) @ posed.posed).swapaxes(0, 1)
     key_poses(target, dict(zip(posed.names, poses, strict=True)), np.array(frames), name)
+    if to_plain_fk(target):
+        note(f"The limbs of {target.name} were switched to FK, and its neck and head follow its chest.")
     if held := [bone for bone in posed.names if any(each.enabled for each in target.pose.bones[bone].constraints)]:
         note(f'Constraints may overrule the keys on {len(held)} of the bones, such as "{held[0]}".')
     for each in (each for each in bpy.data.objects if each.type == "MESH" and each.find_armature() == target):

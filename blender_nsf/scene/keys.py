@@ -109,12 +109,3 @@ def shift_all(mesh: bpy.types.Mesh, offsets: np.ndarray) -> None:
     for key in mesh.shape_keys.key_blocks:
         key.points.foreach_set("co", (points_of(key) + offsets).ravel())
     mesh.vertices.foreach_set("co", points_of(mesh.shape_keys.reference_key).ravel())
-
-
-def within_zero_to_one(offsets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The same shapes for programs that clamp weights. One more key, always on, makes up for the shift."""
-    low, high = weights.min(0).clip(max=0), weights.max(0).clip(min=0)
-    spans = np.where(high > low, high - low, 1).astype(np.float32)
-    shift = np.tensordot(low, offsets, 1)[None]
-    offsets = np.concatenate([offsets * spans[:, None, None], shift])
-    return offsets, np.column_stack([(weights - low) / spans, np.ones(len(weights), np.float32)])

@@ -1,5 +1,6 @@
 """Keying any armature from its bones' matrices."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -33,13 +34,21 @@ def key_poses(
         bone.matrix_basis = Matrix()
     rests = dict(zip(bones.keys(), rest_of(armature, bones.keys()), strict=True))
     for bone in map(bones.get, poses):
-        above = next((each.name for each in bone.parent_recursive if each.name in poses), None)
+        above = next((name for name in _leaders(armature.pose.bones[bone.name]) if name in poses), None)
         carried = poses[above] @ np.linalg.inv(rests[above]) if above else np.eye(4, dtype=np.float32)[None]
         if bone.use_inherit_rotation and bone.use_local_location:
             basis = np.linalg.pinv(carried @ rests[bone.name]) @ poses[bone.name]
         else:
             basis = _unusual_basis(bone, poses[bone.name], carried)
         key_transform(channels, armature.pose.bones[bone.name], frames, basis)
+
+
+def _leaders(bone: bpy.types.PoseBone) -> Iterator[str]:
+    """The bones that may carry it, nearest first: those above it, and the controls that those copy."""
+    for each in bone.parent_recursive:
+        yield each.name
+        copied = (one for one in each.constraints if one.type == "COPY_TRANSFORMS" and one.target == bone.id_data)
+        yield from (one.subtarget for one in copied if one.owner_space != "LOCAL")
 
 
 def _unusual_basis(bone: bpy.types.Bone, pose: np.ndarray, carried: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from .parts import EYES, LIMBS, LOOK, PARTS, Limb, follower
 
 # Metres. A limb that is bent out by less than this is nearly straight, and its pole goes by the upper bone's roll.
 STRAIGHT = 0.02
+PLAIN_FK = {"IK_FK": 1.0, "neck_follow": 1.0, "head_follow": 1.0, "FK_limb_follow": 0.0}
 
 
 def take_motion(rig: bpy.types.Object, armature: bpy.types.Object, pose: np.ndarray, frames: range, name: str) -> None:
@@ -26,9 +27,9 @@ def take_motion(rig: bpy.types.Object, armature: bpy.types.Object, pose: np.ndar
     wanted = {PARTS[joint].control: (moves[joint], _parent(joint, moves, still)) for joint in moves if joint in PARTS}
     for limb in LIMBS.values():
         wanted |= _ik_moves(rig, limb, moves, still)
-        rig.pose.bones[limb.settings]["IK_FK"] = 1.0
     wanted |= _gaze(rig, moves)
     to_rest(rig)
+    to_plain_fk(rig)
     channels, fk = new_action(rig, name) if frames else None, {part.control for part in PARTS.values()} - {"torso"}
     for control, (own, parent) in wanted.items():
         (rest,), bone = rest_of(rig, [control]), rig.pose.bones[control]
@@ -38,6 +39,15 @@ def take_motion(rig: bpy.types.Object, armature: bpy.types.Object, pose: np.ndar
         bone.matrix_basis = Matrix(basis[0].tolist())
         if channels:
             key_transform(channels, bone, np.array(frames), basis)
+
+
+def to_plain_fk(rig: bpy.types.Object) -> bool:
+    """Make any Rigify rig a plain chain of FK controls. Gives whether it is one."""
+    found = [(bone, name) for bone in rig.pose.bones for name in PLAIN_FK if name in bone and "rig_id" in rig.data]
+    for bone, name in found:
+        bone[name] = PLAIN_FK[name]
+    rig.update_tag()
+    return bool(found)
 
 
 def switch(rig: bpy.types.Object, limb: Limb) -> None:
