@@ -48,6 +48,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     source.add_argument("--capture", type=Path, metavar="RECORDING", help="fit an avatar to this first")
     parser.add_argument("--motion", type=Path, metavar="FILE", help="default: the captured performance")
     add_motion_options(parser)
+    parser.add_argument("--face", type=Path, metavar="take.csv", help="a Live Link Face take, laid over the motion")
+    parser.add_argument("--face-start", type=float, default=0.0, metavar="SECONDS", help="into the motion")
+    parser.add_argument("--face-photo", type=Path, metavar="PHOTO", help="a close-up for the fit")
     parser.add_argument(
         "-o", "--output", type=Path, metavar="out.mp4|DIR", help=".mp4, .mov, .mkv, or a folder of PNGs"
     )
@@ -64,6 +67,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     if not (options.output or options.save):
         parser.error("give --output, --save or both")
+    if options.face_photo and not options.capture:
+        parser.error("--face-photo is for a fit, so it needs --capture")
     return options
 
 
@@ -81,7 +86,8 @@ def backend_command() -> list[str]:
 
 def check_paths(options: argparse.Namespace) -> None:
     """Before the fit, not after it."""
-    inputs = [path for path in (options.avatar, options.capture, options.motion, options.bone_map) if path]
+    names = "avatar", "capture", "motion", "bone_map", "face", "face_photo", "hand_model"
+    inputs = [Path(path) for name in names if (path := getattr(options, name))]
     for path in inputs:
         path.stat()
     output = options.output
@@ -108,12 +114,15 @@ def animated_avatar(session: Session, options: argparse.Namespace) -> SceneAvata
         hints = options.intrinsics, options.depth_scale, options.head, options.mirror
         outputs = [str(path.absolute()) for path in (options.output, options.save) if path]
         recording = Recording(str(options.capture.resolve()), *hints)
-        request = Fit(recording, options.preset, options.device, options.mesh, outputs=outputs)
+        photo = str(options.face_photo.resolve()) if options.face_photo else None
+        request = Fit(recording, options.preset, options.device, options.mesh, outputs=outputs, face=photo)
         avatar = run(avatars.fit(session, request), show)
         print(avatar.record["report"])
     if options.motion:
         stated = MotionFacts(**stated_about_motion(options))
         motions.load(session, avatar, options.motion, options.fps, options.bone_map or {}, stated)
+    if options.face:
+        motions.load_face(session, avatar, options.face, options.face_start, head=True)
     avatars.bake(session, avatar)
     return avatar
 

@@ -11,9 +11,9 @@ from .avatar import SceneAvatar, remember_face
 from .bones import controls_of, joint_bones
 from .controls.building import untied
 from .controls.parts import LIMBS, PARTS
-from .curves import assign
+from .curves import assign, channels_of
 from .face import FACE_ACTION, face_action, key_face
-from .keys import face_keys
+from .keys import clear_baked_curves, face_keys
 from .objects import changed
 
 ON_CONTROLS = " controls"
@@ -77,7 +77,8 @@ def play(avatar: SceneAvatar, action: bpy.types.Action) -> None:
         curve.data_path = path
     assign(owner, action)
     if face := action.get(FACE_ACTION):
-        if keys.animation_data and keys.animation_data.action:
+        clear_baked_curves(keys)
+        if channels_of(keys):
             keys.animation_data.action.use_fake_user = True
         for key in face_keys(avatar.body.data):
             key.value = 0

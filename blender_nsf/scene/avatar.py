@@ -135,6 +135,13 @@ def key_motion(avatar: SceneAvatar, clip: Clip, name: str) -> None:
     remember_face(avatar)
 
 
+def still_face(avatar: SceneAvatar) -> None:
+    """Take the face out of the present motion. Its action stays in the file."""
+    key_face(avatar.body.data, None, np.empty(0), f"{avatar.body.name} keys")
+    if action := avatar.animator.animation_data and avatar.animator.animation_data.action:
+        action.pop(FACE_ACTION, None)
+
+
 def remember_face(avatar: SceneAvatar) -> None:
     """Note on the present action which action of the face goes with it."""
     animation, face = avatar.animator.animation_data, face_action(avatar.body.data)

@@ -30,11 +30,8 @@ def is_shared(keys: bpy.types.Key) -> bool:
     return bool(channels_of(keys)) and sum(channels_of(each) == channels_of(keys) for each in bpy.data.shape_keys) > 1
 
 
-def clear_keys(owner: bpy.types.Object) -> None:
-    """Leave the basis, the face's keys and the user's own."""
-    if owner.data.shape_keys is None:
-        owner.shape_key_add(name="Basis", from_mix=False)
-    keys = owner.data.shape_keys
+def clear_baked_curves(keys: bpy.types.Key) -> None:
+    """With their action, if that holds nothing else."""
     if is_shared(keys):
         assign(keys, keys.animation_data.action.copy())
     if channels := channels_of(keys):
@@ -42,6 +39,14 @@ def clear_keys(owner: bpy.types.Object) -> None:
         action = keys.animation_data.action
         if not channels.fcurves and len(action.slots) == 1 and action.users == 1:
             bpy.data.actions.remove(action)
+
+
+def clear_keys(owner: bpy.types.Object) -> None:
+    """Leave the basis, the face's keys and the user's own."""
+    if owner.data.shape_keys is None:
+        owner.shape_key_add(name="Basis", from_mix=False)
+    keys = owner.data.shape_keys
+    clear_baked_curves(keys)
     active = (owner.active_shape_key or keys.reference_key).name
     for key in [key for key in keys.key_blocks if key.name.startswith(PREFIX)]:
         owner.shape_key_remove(key)

@@ -11,10 +11,13 @@ from nsf.body.skeleton import CHARACTER, SIDES
 from nsf.core.errors import NsfError
 
 from .. import rigging
+from ..avatars import bake_again
 from ..installed import session
+from ..scene.avatar import still_face
 from ..scene.bones import controls_of, skeleton_of
 from ..scene.controls.matching import switch
 from ..scene.controls.parts import LIMBS, LOOK_PARENT
+from ..scene.face import face_action
 from ..scene.hands import pose_hands
 from ..scene.keys import face_keys
 from .panels import Closed, Sidebar, paragraphs
@@ -88,8 +91,14 @@ class NSF_OT_reset_face(OnAvatar, Quick):
     """Set all of the face's sliders to 0"""
 
     bl_idname, bl_label = "nsf.reset_face", "Neutral"
+    throughout: BoolProperty(
+        name="Whole motion", description="Take the face's keyframes out too", options={"SKIP_SAVE"}
+    )
 
     def act(self, context: Context) -> str:
+        if self.throughout:
+            still_face(selected())
+            bake_again(session, selected())
         for key in face_keys(selected().body.data):
             key.value = 0
         return "The face is neutral"
@@ -145,6 +154,8 @@ class NSF_PT_face(OnAvatar, Closed):
         layout.use_property_decorate, row = True, layout.row(align=True)
         row.operator("nsf.load_face", icon="FILE_FOLDER")
         row.operator("nsf.reset_face", icon="LOOP_BACK")
+        if face_action(selected().body.data):
+            layout.operator("nsf.reset_face", text="Neutral for the whole motion", icon="X").throughout = True
         for feature, starts in FEATURES.items():
             header, body = layout.panel(f"NSF_face_{starts[0]}", default_closed=True)
             header.label(text=feature)

@@ -6,6 +6,7 @@ from typing import ClassVar
 import bpy
 from bpy.props import EnumProperty, IntProperty, StringProperty
 
+from nsf.body.skeleton import CHARACTER
 from nsf.core.errors import NsfError
 from nsf.export.vrm_meta import PERMISSIONS, VrmMeta
 from nsf.fusion.mesh_kinds import FEWEST_TRIANGLES, MOST_TRIANGLES, game_kind
@@ -13,6 +14,7 @@ from nsf.fusion.mesh_kinds import FEWEST_TRIANGLES, MOST_TRIANGLES, game_kind
 from .. import exports
 from ..installed import session
 from ..scene.actions import actions_of
+from ..scene.bones import skeleton_of
 from ..scene.exporters import FORMATS
 from .asking import MayLose
 from .files import Saves, shown_files
@@ -35,6 +37,7 @@ class NSF_OT_export(OnAvatar, Saves, MayLose, Quick):
     mesh: EnumProperty(
         name="Mesh",
         items=(
+            ("auto", "Automatic", "As shown, or the game mesh in a VRM"),
             ("shown", "As shown", "The mesh that the avatar has now"),
             (
                 "game",
@@ -79,7 +82,7 @@ class NSF_OT_export(OnAvatar, Saves, MayLose, Quick):
         layout.use_property_split, layout.use_property_decorate = True, False
         shown = {
             "mesh": True,
-            "triangles": self.mesh == "game" or self.triangles,
+            "triangles": self.mesh == "game" or self.triangles or (self.mesh, suffix) == ("auto", ".vrm"),
             "bones": suffix not in (".abc", ".vrm"),
             "clothes": True,
             "key_count": self.clothes == "some",
@@ -87,14 +90,23 @@ class NSF_OT_export(OnAvatar, Saves, MayLose, Quick):
         } | dict.fromkeys(("title", "author", "licence_url", "allow"), suffix == ".vrm")
         for name in filter(shown.get, shown):
             layout.column().prop(self, name)
+        if (
+            shown["bones"]
+            and self.bones != "smpl"
+            and not shown["triangles"]
+            and not selected().record["mesh"].startswith("game")
+        ):
+            layout.label(text="Engines want the Game mesh.", icon="INFO")
         for action in actions_of(selected()) if shown["clips"] and self.clips == "actions" else ():
             layout.prop(action, "nsf_export", text=action.name, translate=False)
 
     def act(self, context: bpy.types.Context) -> str:
         avatar, path = selected(), self.checked_path()
-        mesh = game_kind(self.triangles) if self.triangles else self.mesh.removeprefix("shown")
+        is_vrm = path.suffix.lower() == ".vrm"
+        usual = "game" if is_vrm and skeleton_of(avatar.armature) == CHARACTER else ""
+        mesh = game_kind(self.triangles) if self.triangles else {"auto": usual, "shown": "", "game": "game"}[self.mesh]
         count = {"auto": None, "some": self.key_count, "none": 0}[self.clothes]
-        if path.suffix.lower() == ".vrm":
+        if is_vrm:
             meta = VrmMeta(self.title or avatar.armature.name, self.author, sorted(self.allow), self.licence_url)
             exports.export_vrm(session, avatar, path, meta, exports.Options(mesh, keys=count), self.anyway)
             return f"Exported {path}"

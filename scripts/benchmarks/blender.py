@@ -14,6 +14,9 @@ from typing import Any
 import numpy as np
 from benchmarks.measuring import SCRIPTS, cost, median_cost, print_tables_of
 
+from nsf.body.face import ARKIT
+from nsf.body.skeleton import SMPL
+
 FRAMES = 2000
 
 
@@ -68,6 +71,15 @@ def _column(bpy: Any, avatar: Path, mesh: str, folder: Path) -> dict[str, str]:
     load = cost(bpy.ops.nsf.load_motion, filepath=str(folder / "motion.npz"), resample=False).wall
     row[f"Load {FRAMES:,} frames"] = f"{load:.2f} s"
     row["Live playback, a frame"] = playback()
+    face = [key for key in body.data.shape_keys.key_blocks if key.name in ARKIT]
+    for key in face:
+        key.value = 0.1
+    row["Live playback with all of the face's keys above 0"] = playback()
+    for key in face:
+        key.value = 0
+    row["Add controls"] = f"{cost(bpy.ops.nsf.add_controls).wall:.2f} s"
+    row["Live playback with controls"] = playback()
+    bpy.ops.nsf.remove_controls()
     constraint = armature.pose.bones["left_elbow"].constraints.new("LIMIT_ROTATION")
     constraint.use_limit_x, constraint.owner_space = True, "LOCAL"
     row["Live playback with a constraint"] = playback()
@@ -80,7 +92,7 @@ def _column(bpy: Any, avatar: Path, mesh: str, folder: Path) -> dict[str, str]:
     body.shape_key_clear()
     row["Baseline: the armature alone, no clothes' motion"] = playback()
     armature.animation_data_clear()
-    bones = armature.pose.bones
+    bones = [armature.pose.bones[name] for name in SMPL.names]
     keying = sum(
         cost(bone.keyframe_insert, "rotation_quaternion", frame=n).wall for n in range(FRAMES) for bone in bones
     )

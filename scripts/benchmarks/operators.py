@@ -47,7 +47,12 @@ def _press_all(bpy: Any, sample: Sample, folder: Path) -> Iterator[tuple[str, Co
     scene.nsf.source = bpy.context.object.copy()
     scene.collection.objects.link(scene.nsf.source)
     yield "Retarget", cost(ops.retarget)
+    yield "Retarget onto", cost(ops.retarget_onto)
     bpy.data.objects.remove(scene.nsf.source)
+    yield "Save motion as BVH", cost(ops.save_motion, filepath=str(folder / "again.bvh"))
+    yield "Add controls", cost(ops.add_controls)
+    yield "Pose hands", cost(ops.pose_hands, pose="fist")
+    yield "Remove controls", cost(ops.remove_controls)
     yield "Bake", cost(ops.bake)
     yield "Go live", cost(ops.go_live)
     scene.frame_end = min(scene.frame_end, EXPORTED_FRAMES)
@@ -55,6 +60,9 @@ def _press_all(bpy: Any, sample: Sample, folder: Path) -> Iterator[tuple[str, Co
     yield f"Baseline: playing the first {EXPORTED_FRAMES} frames, or all", playing
     for suffix in (".glb", ".fbx", ".abc", ".usdz"):
         yield f"Export those to `{suffix}`", cost(ops.export, filepath=str(folder / f"exported{suffix}"))
+    engine = cost(ops.export, filepath=str(folder / "engine.fbx"), mesh="game", bones="mixamo")
+    yield "Export those on the game mesh with Mixamo's bones", engine
+    yield "Export to `.vrm`", cost(ops.export, filepath=str(folder / "exported.vrm"))
     filming = cost(ops.simulate, directory=str(folder / "simulated"), frames=sample.frames, size=sample.size)
     yield "Simulate capture, of the input's size", filming
     yield "Change mesh to Body", cost(ops.change_mesh, mesh="body")

@@ -17,6 +17,7 @@ import pytest
 
 collect_ignore_glob = [] if find_spec("bpy") else ["*.py"]
 ROOT = Path(__file__).parents[2]
+sys.path.append(str(ROOT / "backend"))  # For its tables of names, where the package is not installed.
 ADDON = "bl_ext.user_default.blender_nsf"
 # Before bpy loads, so that the developer's own add-ons and preferences are never touched.
 USER_FOLDER = tempfile.TemporaryDirectory(prefix="nsf-blender-")

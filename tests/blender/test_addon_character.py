@@ -1,7 +1,5 @@
 """An avatar that can act: fingers, twists, the face's keys, and a finish for each kind of surface."""
 
-import subprocess
-
 import bpy
 import numpy as np
 import pytest
@@ -52,7 +50,10 @@ def test_a_motion_without_a_face_stills_it_relaxes_the_hands_and_spares_other_ke
     assert smile > 0 and value(avatar, "mouthSmileLeft", 5) == 0 and value(avatar, "Breathe", 5) == 1
     knuckles = [avatar.armature.pose.bones[name].rotation_quaternion for name in FINGERS if "thumb" not in name]
     assert all(turn.x > 0.02 for turn in knuckles), "a positive turn about x curls a finger, on either hand"
-    assert bpy.data.actions["acting"]["nsf_face"].use_fake_user
+    bpy.ops.nsf.play_action(action="acting")
+    assert value(avatar, "mouthSmileLeft", 5) == smile
+    bpy.ops.nsf.reset_face(throughout=True)
+    assert value(avatar, "mouthSmileLeft", 4) == 0 and bpy.data.actions["acting face"].use_fake_user
 
 
 def test_the_face_and_the_finishes_follow_a_change_of_mesh_with_renamed_bones(moving, truth, fitted, addon, tmp_path):
@@ -72,7 +73,9 @@ def test_the_face_and_the_finishes_follow_a_change_of_mesh_with_renamed_bones(mo
     body.data.shape_keys.key_blocks["cheekPuff"].points[top].co.z -= 0.05
     with pytest.raises(RuntimeError, match=r'cannot hold the sculpting on the shape key "cheekPuff"\. '):
         bpy.ops.nsf.save_avatar(filepath=str(tmp_path / "puffed.nsf"))
+    body.active_material.roughness = 0.125
     bpy.ops.nsf.change_mesh(mesh="body")
+    assert np.abs(vertices(body, 10).max(0) - truth[9].max(0)).max() < 0.1 and body.active_material.roughness == 0.125
     assert body.data.shape_keys.key_blocks.keys() == ["Basis", *ARKIT, "NSF Live"] and len(body.vertex_groups) == len(
         CHARACTER
     )
@@ -82,14 +85,14 @@ def test_the_face_and_the_finishes_follow_a_change_of_mesh_with_renamed_bones(mo
     assert (slots(body) == before).all() and gap(vertices(body, 7), truth[6]) < 0.1
 
 
-def test_an_earlier_avatars_bones_may_be_renamed_and_its_keys_are_the_users(small):
+def test_an_earlier_avatars_bones_may_be_renamed_and_its_keys_are_the_users(small, tmp_path):
     small.body.shape_key_add(name="jawOpen")
     shown = vertices(small.body, 3)
     bpy.context.scene.frame_set(1)
     small.armature.data.bones["pelvis"].name = "Hips"
     assert gap(vertices(small.body, 3), shown) < 0.01 and len(small.body.data.materials) == 1
     with pytest.raises(RuntimeError, match='the shape key "jawOpen"'):
-        bpy.ops.nsf.save_avatar(filepath=bpy.app.tempdir + "me.nsf")
+        bpy.ops.nsf.save_avatar(filepath=str(tmp_path / "me.nsf"))
 
 
 def test_quads_arrive_as_quads_and_go_back_as_the_same_triangles(session, addon):
@@ -103,18 +106,23 @@ def test_quads_arrive_as_quads_and_go_back_as_the_same_triangles(session, addon)
     assert np.array_equal(back.faces, faces) and np.array_equal(back.uv, uv)
 
 
-def test_the_normal_maps_frames_are_blenders(small, addon, backend_python, tmp_path):
-    mesh, read = small.body.data, addon("scene.arrays").read
-    surface = addon("scene.arrays").surface_of(mesh)
-    np.savez(tmp_path / "mesh.npz", surface.vertices, surface.faces.astype(np.int64), surface.uv)
-    script = """
-import sys, numpy, torch
-from nsf.texture.normal_map import corner_frames
-numpy.savez(sys.argv[1], *corner_frames(*map(torch.from_numpy, numpy.load(sys.argv[1]).values())))
-"""
-    subprocess.run([backend_python, "-c", script, tmp_path / "mesh.npz"], check=True)
-    normals, tangents = np.load(tmp_path / "mesh.npz").values()
+def test_the_normal_maps_frames_are_blenders(small, addon):
+    torch = pytest.importorskip("torch")
+    from nsf.texture.normal_map import corner_frames
+
+    mesh, read, surface = small.body.data, addon("scene.arrays").read, addon("scene.arrays").surface_of(small.body.data)
+    normals, tangents = corner_frames(*map(torch.from_numpy, (surface.vertices, surface.faces.astype(int), surface.uv)))
     mesh.calc_tangents()
     theirs = np.hstack([read(mesh.loops, "tangent", 3), read(mesh.loops, "bitangent_sign", 1)])
-    assert np.quantile(np.abs(read(mesh.vertex_normals, "vector", 3) - normals), 0.999) < 1e-3
-    assert np.quantile(np.abs(theirs - tangents.reshape(-1, 4)), 0.995) < 1e-2
+    assert np.quantile(np.abs(read(mesh.vertex_normals, "vector", 3) - normals.numpy()), 0.999) < 1e-3
+    assert np.quantile(np.abs(theirs - tangents.view(-1, 4).numpy()), 0.995) < 1e-2
+
+
+def test_a_bake_has_no_more_keys_than_the_motion_needs(addon):
+    random = np.random.default_rng(0)
+    offsets = random.normal(0, 0.01, (20, 500, 3)).astype(np.float32)
+    weights = (random.uniform(-1, 1, (300, 5)) @ random.normal(size=(5, 20))).astype(np.float32)
+    weights[17, 3] += 0.01  # A tenth of a millimetre, on one frame.
+    keys, values = addon("key_algebra").fewest_keys(offsets, weights)
+    assert len(keys) == 6 and np.abs(values).max() == pytest.approx(1)
+    assert gap(np.tensordot(values, keys, 1), np.tensordot(weights, offsets, 1)) < 0.05

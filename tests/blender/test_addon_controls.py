@@ -137,3 +137,17 @@ def test_the_motion_goes_onto_another_humanoid(moving, tmp_path):
         for own, theirs in (("left_elbow", "LeftForeArm"), ("right_shoulder", "RightArm")):
             assert moving.armature.pose.bones[own].vector.angle(other.pose.bones[theirs].vector) < np.radians(1)
     assert other.animation_data.action.name == "other as swing" and bpy.data.actions["other"].use_fake_user
+
+
+def test_the_motion_goes_onto_a_rigify_rig_through_its_controls(moving, acting):
+    bpy.ops.nsf.add_controls(keep_motion=False)
+    rig = bpy.context.scene.nsf.source = moving.animator.copy()
+    rig.parent, rig.pose.bones["torso"]["head_follow"] = None, 0.0
+    bpy.context.scene.collection.objects.link(rig)
+    bpy.ops.nsf.remove_controls()
+    bpy.ops.nsf.load_motion(filepath=str(acting[0]))
+    bpy.ops.nsf.retarget_onto()
+    bpy.context.scene.frame_set(3)
+    pairs = {"left_elbow": "forearm.L", "right_knee": "shin.R", "head": "spine.006", "left_index2": "f_index.02.L"}
+    for own, theirs in pairs.items():
+        assert moving.armature.pose.bones[own].vector.angle(rig.pose.bones[f"DEF-{theirs}"].vector) < np.radians(3)

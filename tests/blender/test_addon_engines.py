@@ -123,7 +123,7 @@ def test_a_vrm_has_the_edits_the_name_and_only_the_permissions_given(avatar, tmp
         export(tmp_path / "me.vrm")
     for key in avatar.body.data.shape_keys.key_blocks:
         key.points[0].co.z = 2.5
-    export(tmp_path / "me.vrm", title="Zoë", author="Me", allow={"sharing"}, anyway=True)
+    export(tmp_path / "me.vrm", mesh="shown", title="Zoë", author="Me", allow={"sharing"}, anyway=True)
     written = document(tmp_path / "me.vrm")
     meta = written["extensions"]["VRMC_vrm"]["meta"]
     assert (meta["name"], meta["authors"], meta["avatarPermission"]) == ("Zoë", ["Me"], "onlyAuthor")

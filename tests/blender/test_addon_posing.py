@@ -113,16 +113,6 @@ def test_a_new_motion_is_baked_in_place_of_the_old(avatar, motion, truth):
     assert bpy.data.actions["me performance"].use_fake_user
 
 
-def test_changing_the_mesh_keeps_the_motion_and_the_material(moving, truth):
-    moving.body.active_material.roughness = 0.123
-    bpy.ops.nsf.change_mesh(mesh="body")
-    coarse = vertices(moving.body, 10)
-    assert len(coarse) != truth.shape[1] and np.abs(coarse.max(0) - truth[9].max(0)).max() < 0.1
-    assert moving.body.active_material.roughness == pytest.approx(0.123)
-    bpy.ops.nsf.change_mesh(mesh="128")
-    assert gap(vertices(moving.body, 10), truth[9]) < 0.1
-
-
 @pytest.mark.parametrize("damage", ["bone", "vertex", "key"])
 def test_a_damaged_avatar_is_named_with_its_remedy(moving, session, damage):
     if damage == "bone":

@@ -7,7 +7,7 @@ import numpy as np
 
 from nsf.body.clip import Motion, check_numbers
 from nsf.body.kinematics import Y, forward, matrices, swing
-from nsf.body.skeleton import CHARACTER, SIDES, SMPL
+from nsf.body.skeleton import CHARACTER, DIGITS, SIDES, SMPL
 from nsf.core.errors import NsfError
 from nsf.motion.bone_names import lineage
 from nsf.motion.fingers import ACTING, aim_hands
@@ -37,6 +37,12 @@ _RIGIFY_LIMBS = {
 _RIGIFY_CONTROLS = {"pelvis": "torso", "spine1": "torso", "spine2": "spine_fk.002", "spine3": "spine_fk.003"} | {
     f"{side}_{joint}": f"{bone}_fk.{side[0].upper()}" for side in SIDES for joint, bone in _RIGIFY_LIMBS.items()
 }
+_RIGIFY_FINGERS = {
+    f"{side}_{digit}{knuckle}": f"{'' if digit == 'thumb' else 'f_'}{digit}.0{knuckle}.{side[0].upper()}"
+    for side in SIDES
+    for digit in DIGITS
+    for knuckle in (1, 2, 3)
+}
 
 
 def pose_armature(
@@ -65,7 +71,8 @@ def pose_armature(
             for kind in ("toe", "toe_fk")
             if (toe := f"{kind}.{side[0].upper()}") in names
         }
-        bone_map = _RIGIFY_CONTROLS | toes | dict(bone_map or {})
+        fingers = {joint: bone for joint, bone in _RIGIFY_FINGERS.items() if bone in names}
+        bone_map = _RIGIFY_CONTROLS | toes | fingers | dict(bone_map or {})
     found = find_bones(names, parents, heads, joints, bone_map)
     bones = carriers(found, joints)
     places = heads[bones[: len(SMPL)]]

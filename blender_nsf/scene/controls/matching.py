@@ -17,7 +17,7 @@ PLAIN_FK = {"IK_FK": 1.0, "neck_follow": 1.0, "head_follow": 1.0, "FK_limb_follo
 
 
 def take_motion(rig: bpy.types.Object, armature: bpy.types.Object, pose: np.ndarray, frames: range, name: str) -> None:
-    """Key the `pose` (T, B, 4, 4) of the avatar's bones as a new action, or with no `frames` just strike it.
+    """Key the `pose` (T, B, 4, 4) of the avatar's bones on the controls, as a new action.
 
     The limbs are left in FK, which holds any motion exactly. An IK elbow or knee is a pure hinge.
     """
@@ -30,15 +30,14 @@ def take_motion(rig: bpy.types.Object, armature: bpy.types.Object, pose: np.ndar
     wanted |= _gaze(rig, moves)
     to_rest(rig)
     to_plain_fk(rig)
-    channels, fk = new_action(rig, name) if frames else None, {part.control for part in PARTS.values()} - {"torso"}
+    channels, fk = new_action(rig, name), {part.control for part in PARTS.values()} - {"torso"}
     for control, (own, parent) in wanted.items():
         (rest,), bone = rest_of(rig, [control]), rig.pose.bones[control]
         basis = np.linalg.inv(parent @ rest) @ own @ rest
         if control in fk or control.startswith("toe"):
             basis[:, :3, 3] = 0
         bone.matrix_basis = Matrix(basis[0].tolist())
-        if channels:
-            key_transform(channels, bone, np.array(frames), basis)
+        key_transform(channels, bone, np.array(frames), basis)
 
 
 def to_plain_fk(rig: bpy.types.Object) -> bool:
