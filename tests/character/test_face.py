@@ -67,7 +67,7 @@ def look_at(character, yaw, **amounts):
         character.mesh.joints[SMPL.group("neck")].numpy() @ turn.T + head[:, 3],
     )
     irises = np.stack([rays[list(eye)].mean(0) for eye in (LEFT_EYE, RIGHT_EYE)])
-    return Look(rays, irises, 0.001, head, pivots, 0.012, np.zeros(VALUES))
+    return Look(rays, irises, 0.001, head, pivots, SETTINGS.sharp_pose, np.zeros(VALUES))
 
 
 def fitted(surface, looks):
@@ -118,12 +118,10 @@ def test_a_blink_and_a_turn_of_the_head_are_followed_frame_by_frame():
     states[:, 0, 2], states[:, 1, 0] = 1.5, np.pi
     tracked = state_bones(states, joints)[0, SMPL["head"]].numpy()
     states[:, 0] += torch.from_numpy(look_at(character, 0).head[:, 3] - tracked[:, 3]).float()
-    ahead, model = replace(look_at(character, 0), turn_sigma=0.25), FaceModel.of(character)
+    ahead, model = replace(look_at(character, 0), sigmas=SETTINGS.rough_pose), FaceModel.of(character)
     shown = (look_at(character, 0.4, eyeBlinkLeft=each, eyeBlinkRight=each) for each in blinks)
     looks = {frame: model.solved(replace(ahead, rays=look.rays), SETTINGS) for frame, look in enumerate(shown)}
-    track = Track(
-        states, [False] * 12, np.zeros(12), np.zeros(12), *[[False] * 12][: "outlined" in Track.__annotations__]
-    )
+    track = Track(states, [False] * 12, np.zeros(12), np.zeros(12), [False] * 12)
     track, expressions = followed_face(character, looks, track, np.arange(12) / 15)
     assert (expressions[:, ARKIT.index("eyeBlinkLeft")] > 0.5).tolist() == blinks
     assert (

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from nsf.capture.lens import ColorCamera
 from nsf.geometry.camera import Camera
 
 DEFAULT_FPS = 30.0
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ class Capture:
         return self.read(range(self.count)[index])
 
 
-def spread(indices: Sequence[int], count: int) -> list[int]:
-    """At most `count` of `indices`, evenly spaced."""
+def spread(indices: Sequence[Item], count: int) -> list[Item]:
+    """At most `count` of `indices` or other items, evenly spaced."""
     count = min(count, len(indices))
     return [indices[(2 * place + 1) * len(indices) // (2 * count)] for place in range(count)]

@@ -32,6 +32,7 @@ from nsf.character.template import template
 from nsf.geometry.mesh import vertex_areas, vertex_normals
 
 STEPS = 10
+PROBES = 400  # Vertices of the skin, evenly spread, that are held against the fusion shape.
 HEAD_REACH = 0.25  # Metres from its joint.
 GROWTH = 0.35  # A head's size goes with this power of the stature, from a child to a tall adult.
 
@@ -81,6 +82,11 @@ class FaceModel:
     def solved(self, look: Look, settings: FaceSettings) -> Look:
         return solved(look, self.points, self.normals, self.keys, settings)
 
+    def misfit(self, look: Look, settings: FaceSettings) -> float:
+        """Metres: the median distance of a solved look's landmarks from the face's."""
+        errors = landmark_rows(look, self.points, self.normals, self.keys, settings).errors
+        return float(np.median(np.linalg.norm(errors, axis=1)))
+
     def expression(self, look: Look) -> np.ndarray:
         """(52,): a solved look's, with the eyes turned to the side as its irises are."""
         expression, placing, aside = look.expression, look.placing(), []
@@ -107,91 +113,92 @@ def placed_face(surface: Body) -> Character:
     return _with_head(plain, (plain.mesh.vertices[plain.head].numpy() - own) * size + joint, size * np.eye(3))
 
 
+@dataclass(frozen=True)
+class _Shaping:
+    """A face's turn, shift and log size about its `centre`, and then its amounts of the template's identities."""
+
+    centre: np.ndarray
+    values: np.ndarray
+
+    @property
+    def linear(self) -> np.ndarray:
+        return np.exp(self.values[6]) * Rotation.from_rotvec(self.values[:3]).as_matrix()
+
+    def of(self, points: np.ndarray, identities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The places of `points` (N, 3) with their `identities` (N, 3, S), and the derivatives by `values`."""
+        arms = (points + identities @ self.values[7:] - self.centre) @ self.linear.T
+        turning, moving = np.cross(np.eye(3), arms[:, None]).swapaxes(1, 2), np.tile(np.eye(3), (len(arms), 1, 1))
+        slopes = np.concatenate([turning, moving, arms[..., None], self.linear @ identities], 2)
+        return arms + self.centre + self.values[3:6], slopes
+
+
 def fit_face(
     start: Character, fused: FusedHead, looks: Sequence[Look], blur: float, settings: FaceSettings
 ) -> tuple[Character, np.ndarray]:
     """The face of `start` with the person's shape and no expression, and their mean expression (52,).
 
-    `blur` is the depth's, in metres.
+    The `looks` have been solved for `start`. `blur` is that of smooth depth in metres, or 0.
     """
-    mesh, model = start.mesh, FaceModel.of(start)
+    mesh, model, shapes = start.mesh, FaceModel.of(start), template().identities.permute(1, 2, 0)
     areas = vertex_areas(mesh.vertices, mesh.faces[start.materials == Material.SKIN]).norm(dim=1)[start.head].numpy()
-    probes = np.searchsorted(areas.cumsum(), np.linspace(0, areas.sum(), 402)[1:-1])
-    vertices, centre = mesh.vertices[start.head].numpy().astype(float), model.points.mean(0)
-    shapes = template().identities.permute(1, 2, 0)
-    at_landmarks, at_probes, keys = (
-        start.at_landmarks(shapes).numpy(),
-        shapes[probes].numpy(),
-        start.expressions[:, probes].numpy(),
-    )
-    sigmas = np.repeat(
-        [*settings.placing_sigma, settings.size_sigma, settings.identity_sigma[bool(looks)]], [3, 3, 1, shapes.shape[2]]
-    )
-    values, shared, sigma = np.zeros(len(sigmas)), slice(len(sigmas)), settings.depth_sigma + blur
-    share = min(len(looks), settings.independent_looks) / max(len(looks), 1)
-
-    def linear() -> np.ndarray:
-        return np.exp(values[6]) * Rotation.from_rotvec(values[:3]).as_matrix()
-
-    def shaped(points: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Their places (N, 3), and the derivatives (N, 3, S) of those by `values`."""
-        arms = (points + basis @ values[7:] - centre) @ linear().T
-        turning, moving = (
-            np.cross(np.eye(3), arms[:, None]).swapaxes(1, 2),
-            np.broadcast_to(np.eye(3), (len(arms), 3, 3)),
-        )
-        return arms + centre + values[3:6], np.concatenate([turning, moving, arms[..., None], linear() @ basis], 2)
-
-    usual, lips = (
-        np.zeros(len(ARKIT)),
-        (at_landmarks[list(INNER_LIPS[1:10])] - at_landmarks[list(INNER_LIPS[:10:-1])])[:, 1],
-    )
-    precision = np.diag(sigmas**-2)
-    precision[7:, 7:] += lips.T @ lips / settings.closed_lips**2
+    probes = np.searchsorted(areas.cumsum(), (np.arange(PROBES) + 0.5) / PROBES * areas.sum())
+    vertices, keys = mesh.vertices[start.head].numpy(), start.expressions[:, probes].numpy()
+    at_landmarks, at_probes = start.at_landmarks(shapes).numpy(), shapes[probes].numpy()
+    precision, sigma = _shape_prior(at_landmarks, bool(looks), blur > 0, settings), settings.depth_sigma + blur
+    shaping, usual = _Shaping(model.points.mean(0), np.zeros(len(precision))), np.zeros(len(ARKIT))
     if not looks:
-        values[3:6] = _best_shift(vertices[probes], fused, settings)
+        shaping.values[3:6] = _best_shift(vertices[probes], fused, settings)
+    shared, share = np.arange(len(precision)), min(len(looks), settings.independent_looks) / max(len(looks), 1)
+    owns = len(shared) + np.arange(len(looks) * VALUES).reshape(len(looks), VALUES)
     for step in range(STEPS):
-        priors = [precision, *(look_prior(look, settings) / len(looks) for look in looks)]
-        hessian = block_diag(*priors)
-        slopes = (prior_slope(look, settings) / len(looks) for look in looks)
-        gradient = np.concatenate([precision @ values, *slopes])
-        points, by_shape = shaped(vertices[probes] + np.tensordot(usual, keys, 1), at_probes)
+        points, by_shape = shaping.of(vertices[probes] + np.tensordot(usual, keys, 1), at_probes)
         heights, normals = fused.heights(points)
         # Hair and beards lie over the skin, so the face may stay under the surface more easily than over it.
-        scale = np.where(heights < 0, 1, 2) * max(sigma, 0.02 * 0.6**step)
-        rows = (normals[:, None] @ by_shape)[:, 0]
-        weighted = rows.T * settings.depth_worth / len(probes) / sigma**2 / (1 + (heights / scale) ** 2)
-        hessian[shared, shared] += weighted @ rows
-        gradient[shared] += weighted @ heights
+        scale, rows = np.where(heights < 0, 1, 2) * max(sigma, 0.02 * 0.6**step), (normals[:, None] @ by_shape)[:, 0]
+        weighted = rows.T * settings.depth_worth / PROBES / sigma**2 / (1 + (heights / scale) ** 2)
+        hessian = block_diag(precision + weighted @ rows, *(look_prior(look, settings) / len(looks) for look in looks))
+        slopes = (prior_slope(look, settings) / len(looks) for look in looks)
+        gradient = np.concatenate([precision @ shaping.values + weighted @ heights, *slopes])
 
-        points, by_shape = shaped(model.points, at_landmarks)
-        owns = np.arange(len(values), len(gradient)).reshape(len(looks), VALUES)
+        points, by_shape = shaping.of(model.points, at_landmarks)
         for look, own in zip(looks, owns, strict=True):
-            found = landmark_rows(look, points, model.normals, linear() @ model.keys, settings)
+            found = landmark_rows(look, points, model.normals, shaping.linear @ model.keys, settings)
             block, slope = normal_equations(np.concatenate([found.by_place @ by_shape, found.by_values], 2), found)
-            both = np.append(np.arange(len(values)), own)
+            both = np.append(shared, own)
             hessian[np.ix_(both, both)] += share * block
             gradient[both] += share * slope
-        change = bounded_step(hessian, gradient, np.concatenate([np.full(len(values), np.inf), *map(room_of, looks)]))
-        values, looks = (
-            values + change[shared],
-            [look.stepped(change[own]) for look, own in zip(looks, owns, strict=True)],
-        )
+        change = bounded_step(hessian, gradient, np.concatenate([np.full(len(shared), np.inf), *map(room_of, looks)]))
+        shaping = replace(shaping, values=shaping.values + change[shared])
+        looks = [look.stepped(change[own]) for look, own in zip(looks, owns, strict=True)]
         usual = np.mean([look.expression for look in looks] or [usual], 0)
 
-    fitted = _with_head(start, shaped(vertices, shapes.numpy())[0], linear())
+    fitted = _with_head(start, shaping.of(vertices, shapes.numpy())[0], shaping.linear)
     return (_warped(fitted, looks, share, settings) if looks else fitted), usual
+
+
+def _shape_prior(identities: np.ndarray, photographed: bool, smooth: bool, settings: FaceSettings) -> np.ndarray:
+    """The precision matrix of `_Shaping.values`, given the `identities` (468, 3, S) at the landmarks."""
+    sigmas = [
+        settings.turn_sigma[smooth],
+        settings.place_sigma,
+        settings.size_sigma,
+        settings.identity_sigma[photographed],
+    ]
+    precision = np.diag(np.repeat(sigmas, [3, 3, 1, identities.shape[2]]) ** -2)
+    parting = identities[list(INNER_LIPS[1:10]), 1] - identities[list(INNER_LIPS[:10:-1]), 1]
+    precision[7:, 7:] += parting.T @ parting / settings.closed_lips**2
+    return precision
 
 
 def _best_shift(points: np.ndarray, fused: FusedHead, settings: FaceSettings) -> np.ndarray:
     """Depth alone cannot pull a nose onto the nose from afar, so the face's `points` are tried at several heights."""
     tries = []
-    for rise in np.linspace(-2, 2, 17) * settings.placing_sigma[1]:
+    for rise in np.linspace(-2, 2, 17) * settings.place_sigma:
         shift = np.array([0, rise, 0])
         for _ in range(4):
             heights, normals = fused.heights(points + shift)
             shift[::2] -= np.linalg.lstsq(normals[:, ::2], heights, rcond=None)[0]
-        tries.append((np.abs(heights).mean() * (1 + (rise / settings.placing_sigma[1]) ** 2 / 16), tuple(shift)))
+        tries.append((np.abs(heights).mean() * (1 + (rise / settings.place_sigma) ** 2 / 16), tuple(shift)))
     return np.array(min(tries)[1])
 
 

@@ -16,6 +16,7 @@ _UNSEEN = ("eyeLook", "tongue", "cheekPuff", "jawForward", "mouthClose")
 _USUAL = ("eyeBlink", "jawOpen", "mouthSmile", "mouthUpperUp", "mouthLowerDown", "mouthPucker")
 SEEN_KEYS = [index for index, name in enumerate(ARKIT) if not name.startswith(_UNSEEN)]
 MOVES = 8  # A look's unknowns before those keys: the neck's turn, the head's, and a shift across the image.
+LONGEST_TURN = 0.2  # Radians in one step, over which a turn is still about linear.
 VALUES = MOVES + len(SEEN_KEYS)
 
 
@@ -31,26 +32,29 @@ class Look:
     """(3, 4): from the rest pose to the camera frame, as tracked."""
     pivots: np.ndarray
     """(2, 3): the neck's and the head's joints in the camera frame."""
-    turn_sigma: float
-    """Radians by which they may be off."""
+    sigmas: tuple[float, float]
+    """Radians by which each of them may be turned wrongly, and metres by which the face may lie beside its place."""
     values: np.ndarray
     """What has been solved: the `MOVES`, and then the weights of the `SEEN_KEYS`."""
 
     @staticmethod
     def of(
         photo: np.ndarray, points: np.ndarray, focal: np.ndarray, centre: np.ndarray, pixel: float, head: np.ndarray,
-        pivots: np.ndarray, turn_sigma: float,
+        pivots: np.ndarray, sigmas: tuple[float, float],
     ) -> "Look":  # fmt: skip
         """Not yet solved, for landmarks at `points` (468, 2). They, `focal` (2,) and `centre` (2,) are in pixels."""
         irises = np.stack([_darkest(photo, points[list(lids)]) for lids in (LEFT_EYE, RIGHT_EYE)])
-        return Look(
-            (points - centre) / focal, (irises - centre) / focal, pixel, head, pivots, turn_sigma, np.zeros(VALUES)
-        )
+        return Look((points - centre) / focal, (irises - centre) / focal, pixel, head, pivots, sigmas, np.zeros(VALUES))
 
     @property
     def turns(self) -> np.ndarray:
         """(2, 3) axis-angle corrections of the neck and the head, about the camera's axes."""
         return self.values[:6].reshape(2, 3)
+
+    @property
+    def shift(self) -> np.ndarray:
+        """(2,) metres across the image."""
+        return self.values[6:MOVES]
 
     @property
     def expression(self) -> np.ndarray:
@@ -62,10 +66,10 @@ class Look:
         linear, origin = self.head[:, :3], self.head[:, 3]
         for turn, pivot in zip(Rotation.from_rotvec(self.turns).as_matrix()[::-1], self.pivots[::-1], strict=True):
             linear, origin = turn @ linear, turn @ (origin - pivot) + pivot
-        return np.column_stack([linear, origin + np.append(self.values[6:MOVES], 0)])
+        return np.column_stack([linear, origin + np.append(self.shift, 0)])
 
     def stepped(self, step: np.ndarray) -> "Look":
-        values = self.values + step
+        values = self.values + step * min(1, LONGEST_TURN / (np.abs(step[:6]).max() + 1e-9))
         values[MOVES:] = values[MOVES:].clip(0, 1)
         return replace(self, values=values)
 
@@ -124,7 +128,7 @@ def normal_equations(jacobian: np.ndarray, rows: LandmarkRows) -> tuple[np.ndarr
 def look_prior(look: Look, settings: FaceSettings) -> np.ndarray:
     """The precision matrix of `Look.values`."""
     precision = _expression_prior(settings).copy()
-    precision[range(MOVES), range(MOVES)] = np.repeat([look.turn_sigma, settings.shift_sigma], [6, 2]) ** -2.0
+    precision[range(MOVES), range(MOVES)] = np.repeat(look.sigmas, [6, 2]) ** -2.0
     return precision
 
 
@@ -163,7 +167,7 @@ def room_of(look: Look) -> np.ndarray:
 def solved(look: Look, points: np.ndarray, normals: np.ndarray, keys: np.ndarray, settings: FaceSettings) -> Look:
     """With the head's turn and the expression that it shows, for a known face as in `landmark_rows`."""
     prior = look_prior(look, settings)
-    for _ in range(5):
+    for _ in range(6):
         rows = landmark_rows(look, points, normals, keys, settings)
         hessian, gradient = normal_equations(rows.by_values, rows)
         look = look.stepped(bounded_step(hessian + prior, gradient + prior_slope(look, settings), room_of(look)))

@@ -39,7 +39,7 @@ def portrait_look(portrait: Portrait, character: Character, settings: FaceSettin
     pivots = character.mesh.joints[SMPL.group("neck")].numpy() @ head[:, :3].T + head[:, 3]
     pixel = float(head[2] @ np.append(points.mean(0), 1) / focal)
     look = Look.of(
-        portrait.photo, portrait.landmarks, np.full(2, focal), centre, pixel, head, pivots, settings.turn_sigma[1]
+        portrait.photo, portrait.landmarks, np.full(2, focal), centre, pixel, head, pivots, settings.rough_pose
     )
     return model.solved(look, settings)
 

@@ -22,15 +22,17 @@ class FaceSettings:
     identity_sigma: tuple[float, float] = (0.4, 1.3)  # In the template's deviations: from depth alone, and with photos.
     closed_lips: float = 0.0001  # Between the lips at rest. Any gap is an expression.
     size_sigma: float = 0.06  # As a share of the size that the stature suggests.
-    placing_sigma: tuple[float, float] = (0.15, 0.02)  # Of the face's turn and shift on the head's joint.
+    place_sigma: float = 0.02  # Of the face on the head's joint.
+    turn_sigma: tuple[float, float] = (0.15, 0.01)  # Of its turn there. In smooth depth it has only the rest pose's.
     expression_sigma: float = 0.5  # Of the keys that people use all the time.
     key_cost: float = 1.5  # Of a whole key, which leaves most at 0.
     blink_cost: float = 8.0  # Narrow eyes are then a shape, and shut ones a blink.
     jaw_cost: float = 25.0  # Likewise for a long chin and an open mouth.
     rare_sigma: float = 0.15  # Of the others.
     lopsided_sigma: float = 0.12  # Between a key's left and right.
-    turn_sigma: tuple[float, float] = (0.012, 0.25)  # Of the tracked neck and head, with sharp depth and with smooth.
-    shift_sigma: float = 0.003  # Of the colour against the depth.
+    sharp_pose: tuple[float, float] = (0.012, 0.003)  # Of the neck's and head's turn and the face's place, as tracked.
+    rough_pose: tuple[float, float] = (0.2, 0.008)  # The same in smooth depth.
+    worst_misfit: float = 0.008  # Of a photo's landmarks. With more, the model has taken something else for the face.
 
     # What the template's shapes cannot express
     warp_width: float = 0.012  # Over which a landmark moves the skin: about a lip's height.

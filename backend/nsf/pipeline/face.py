@@ -46,7 +46,8 @@ def shaped_face(
     surface, sharp = surface.to(CPU), observations.blur <= settings.fusion.face_blur
     start, fused = placed_face(surface), FusedHead(surface)
     looks = find_looks(start, capture, observations, track, settings, shots)
-    some = [looks[frame] for frame in spread(list(looks), settings.face.shape_looks)]
+    sample = {frame: looks[frame] for frame in spread(list(looks), 2 * settings.face.shape_looks)}
+    some = spread(list(solved_looks(start, sample, settings.face).values()), settings.face.shape_looks)
     fit = partial(fit_face, start, fused, blur=0 if sharp else observations.blur, settings=settings.face)
     fitted, usual = fit(some)
     if portrait:  # Its camera is found from the face as known so far.
@@ -66,7 +67,7 @@ def find_looks(
     joints, points = character.mesh.joints[: len(SMPL)], FaceModel.of(character).points
     bones = state_bones(track.states.cpu(), joints)
     heads, pivots = bones[:, SMPL["head"]].numpy(), transform(bones, joints)[:, NECK].numpy()
-    turn_sigma = face.turn_sigma[observations.blur > settings.fusion.face_blur]
+    sigmas = face.rough_pose if observations.blur > settings.fusion.face_blur else face.sharp_pose
 
     def look(frame: int) -> Look | None:
         if (photo := aligned_photo(capture, views[frame], full=True)) is None:
@@ -80,7 +81,7 @@ def find_looks(
         found = estimate_face_near(load_networks(), photo, expected, heads[frame, :2, 1], pixel)
         if found.presence < LEAST_PRESENCE or pixel * np.linalg.norm((found.points - expected).mean(0)) > FURTHEST:
             return None
-        return Look.of(photo, found.points, focal, centre, pixel, heads[frame], pivots[frame], turn_sigma)
+        return Look.of(photo, found.points, focal, centre, pixel, heads[frame], pivots[frame], sigmas)
 
     towards = -(heads[:, :, 2] * pivots[:, 1]).sum(1) / np.linalg.norm(pivots[:, 1], axis=1)
     frontal, stride = (
@@ -96,8 +97,10 @@ def find_looks(
 
 
 def solved_looks(character: Character, looks: Looks, settings: FaceSettings) -> Looks:
+    """Without those that the face cannot explain."""
     model = FaceModel.of(character)
-    return {frame: model.solved(look, settings) for frame, look in looks.items()}
+    solved = {frame: model.solved(look, settings) for frame, look in looks.items()}
+    return {frame: look for frame, look in solved.items() if model.misfit(look, settings) < settings.worst_misfit}
 
 
 def followed_face(character: Character, looks: Looks, track: Track, times: np.ndarray) -> tuple[Track, Tensor | None]:

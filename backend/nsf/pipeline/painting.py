@@ -52,10 +52,12 @@ def paint(
         avatar.fitted.motion(range(len(views)), frames, capture.fps),
         len(mesh.vertices) - len(character.mesh.vertices),
     )
+    on_head = weight_on(mesh.weights, mesh.skeleton.group("head"))[:, None].cpu()
     shots, folds = [], own_folds(rig, fusion, learned.registration, track, frames, settings.tracking)
     for index, frame in enumerate(progress.part(0, 0.2).over(frames)):
         vertices = acted_surface(rig, motion, index) + (0 if track.photometric else next(folds))
         if frame in looks:
+            vertices[:, :2] += on_head * vertices.new_tensor(looks[frame].shift)
             head = vertices[first:][character.head].numpy()
             head[:, :2] += onto_photo(character, head, looks[frame], settings.face)
         if (color := aligned_photo(capture, views[frame], full=True)) is not None:
