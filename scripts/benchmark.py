@@ -13,9 +13,8 @@ from importlib import import_module
 from pathlib import Path
 
 TOPICS = (
-    "avatars", "real", "faces", "speed", "card", "commands", "operators", "capture", "look", "motion",
-    "blender", "research",
-    "video",
+    "avatars", "real", "faces", "hands", "speed", "card", "commands", "operators", "capture", "look", "motion",
+    "blender", "research", "video",
 )  # fmt: skip
 
 

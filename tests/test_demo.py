@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from nsf import demo
+from nsf.body.face import ARKIT
 from nsf.cli import main
 from nsf.simulate.figure import sample_figure
 from nsf.simulate.sample import sample_motion
@@ -30,6 +31,13 @@ def test_the_demo_ends_in_a_video_of_the_figure(tmp_path, capsys):
     frames = frames_of(folder / "walk.mp4")
     assert len(frames) >= 3 and shirt_share(frames).min() > 0.1
     assert "capture" in next(demo.run_demo(folder, quick=True))  # A second run knows every file as its own.
+
+
+def test_the_sample_motion_waves_its_right_fingers_and_blinks():
+    motion = sample_motion()
+    moved, blinks = np.ptp(motion.fingers, axis=0).max(1), motion.expressions[:, ARKIT.index("eyeBlinkLeft")]
+    assert moved[15:27].min() > 0.3 and not moved[:15].any()
+    assert blinks.max() > 0.95 and (blinks == 0).mean() > 0.8
 
 
 def test_without_blender_the_camera_follows_the_walk(tmp_path):

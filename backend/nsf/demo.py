@@ -10,7 +10,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
-import torch
 
 from nsf.avatar.rig import Rig
 from nsf.body.clip import Motion
@@ -23,6 +22,7 @@ from nsf.export.avatars import export_avatar
 from nsf.export.preview import render_mesh, write_preview
 from nsf.fit import fit_avatar
 from nsf.motion.loading import save_motion
+from nsf.pipeline.acting import acted_surface
 from nsf.simulate.filming import TRUTH_FILE
 from nsf.simulate.sample import sample_motion, write_sample_capture
 
@@ -70,7 +70,7 @@ def run_demo(
     output.record(motion_file)
     export_avatar(rig, model, motion)
     output.record(model)
-    yield f"{model}: the avatar walking, with skin, morph targets and texture"
+    yield f"{model}: the avatar walking, waving and blinking, with skin, morph targets and texture"
 
     rendering = progress.part(0.55, 1, "Rendering")
     if blender:
@@ -119,16 +119,16 @@ def _render_in_blender(options: list[str], frames: int, progress: Progress) -> N
 
 def write_video(rig: Rig, motion: Motion, path: Path, size: int = 512, progress: Progress = SILENT) -> None:
     """An MP4 of the motion from a camera that follows the avatar."""
-    poses, translations = (torch.from_numpy(part).to(rig.vertices) for part in (motion.poses, motion.translations))
+    translations = rig.vertices.new_tensor(motion.translations)
     texture = None if rig.texture is None else rig.texture.float()
-    box = 1.08 * rig.vertices[:, 1].max() * poses.new_tensor([[-0.5, 0, -0.5], [0.5, 1, 0.5]])
+    box = 1.08 * rig.vertices[:, 1].max() * translations.new_tensor([[-0.5, 0, -0.5], [0.5, 1, 0.5]])
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, "video.mp4")
         writer = cv2.VideoWriter(str(draft), cv2.VideoWriter.fourcc(*"mp4v"), motion.fps, (size, size))
         if not writer.isOpened():
             raise NsfError("this OpenCV cannot write video.", "Run: pip install -U opencv-python-headless", file=path)
-        for frame in progress.over(range(len(poses))):
-            vertices = rig.posed(poses[frame, None], translations[frame, None])[0]
+        for frame in progress.over(range(len(translations))):
+            vertices = acted_surface(rig, motion, frame).to(rig.vertices)
             bounds = box + translations[frame] * box.new_tensor([1, 0, 1])
             picture = render_mesh(
                 vertices, rig.faces, uv=rig.uv, texture=texture, size=size, bounds=bounds, shadow=True

@@ -7,8 +7,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from nsf.avatar.rig import Rig
-from nsf.body.skeleton import SMPL
+from nsf.body.hand_poses import hand_pose
+from nsf.body.skeleton import FACE_JOINTS, FINGERS, SMPL
 from nsf.body.skinning import weight_on
+from nsf.geometry.loops import connected_pieces
 
 # For each limb: its two ends, the joint that rolls, and the stretch that is cut, from 0 to 1 between the ends.
 LIMBS = {
@@ -45,3 +47,37 @@ def area_kept(rig: Rig, limb: str, side: str, degrees: float) -> float:
         )
         shares.append(float(after / before))
     return min(shares)
+
+
+def _hand(rig: Rig, side: str) -> tuple[Tensor, Tensor]:
+    """Its faces, and the direction from the wrist to the middle knuckle."""
+    wrist = SMPL[f"{side}_wrist"]
+    faces = rig.faces[(weight_on(rig.weights, rig.skeleton.subtree(wrist)) > 0.5)[rig.faces].all(1)]
+    return faces, normalize(rig.joints[SMPL[f"{side}_hand"]] - rig.joints[wrist], dim=0)
+
+
+def fingers_cut(rig: Rig, side: str) -> int:
+    """How many separate loops a cut across the flat hand meets, level with the little finger's last joint."""
+    faces, axis = _hand(rig, side)
+    crossed = cut(rig.vertices, faces, rig.joints[rig.skeleton[f"{side}_pinky3"]], axis)[1].numpy()
+    return len(set(connected_pieces(crossed, len(rig.vertices))[crossed[:, 0]]))
+
+
+def in_fist(rig: Rig, side: str) -> tuple[float, float]:
+    """The share of its reach from the wrist that the hand keeps, and the most metres by which an edge grows."""
+    faces, poses = _hand(rig, side)[0], torch.zeros(2, len(SMPL) + len(FACE_JOINTS) + len(FINGERS), 3)
+    poses[1, -len(FINGERS) :] = torch.from_numpy(hand_pose("fist"))
+    corners = rig.posed(poses, rig.joints[:1].expand(2, 3))[:, faces]
+    reach, sides = (corners - rig.joints[SMPL[f"{side}_wrist"]]).norm(dim=3).amax((1, 2)), corners - corners.roll(1, 2)
+    return float(reach[1] / reach[0]), float(sides.norm(dim=3).diff(dim=0).max())
+
+
+def wing(rig: Rig, side: str) -> float:
+    """Metres by which the armpit of a raised arm stands out past the straight line from the waist to the elbow."""
+    shoulder, elbow = (SMPL[f"{side}_{name}"] for name in ("shoulder", "elbow"))
+    sign, pose = rig.joints[shoulder, 0].sign(), torch.zeros(1, len(SMPL), 3)
+    pose[0, shoulder, 2] = 1.35 * sign
+    x, y, _ = (rig.posed(pose, rig.joints[:1])[0] - rig.joints[shoulder]).unbind(1)
+    heights = (rig.joints[elbow] - rig.joints[shoulder]).norm() * torch.linspace(-1.1, 0.7, 19)
+    outline = (sign * x).where((y - heights[:, None]).abs() < 0.02, -1).amax(1)
+    return float((outline - torch.linspace(outline[0], outline[-1], len(outline))).max())

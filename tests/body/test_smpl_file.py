@@ -9,17 +9,23 @@ import pytest
 import scipy.sparse
 import torch
 
+from nsf.body.face import ARKIT
 from nsf.body.model import built_in_body
-from nsf.body.skeleton import SMPL
-from nsf.body.skinning import pose_bones, skin
+from nsf.body.skeleton import CHARACTER, FACE_JOINTS, FINGERS, SMPL
+from nsf.body.skinning import pose_bones, skin, weight_on
 from nsf.body.smpl_file import load_smpl_body
+from nsf.character.arms import SHAPES, template_arms
+from nsf.character.graft import features_of, link
+from nsf.character.hands import Hand, with_hands
+from nsf.character.licensed import with_fingers, with_own_hands
+from nsf.character.template import template
 from nsf.core.errors import NsfError
 from nsf.geometry.rotations import to_matrix
 
 smplx = pytest.importorskip("smplx")
 
 
-def with_fingers(parents):
+def with_digits(parents):
     for wrist in (20, 21):
         for _ in range(5):
             parents = [*parents, wrist, len(parents), len(parents) + 1]
@@ -28,8 +34,8 @@ def with_fingers(parents):
 
 TREES = {
     "smpl": list(SMPL.parents),
-    "smplh": with_fingers(SMPL.parents[:22]),
-    "smplx": with_fingers([*SMPL.parents[:22], 15, 15, 15]),
+    "smplh": with_digits(SMPL.parents[:22]),
+    "smplx": with_digits([*SMPL.parents[:22], 15, 15, 15]),
 }
 
 
@@ -119,3 +125,44 @@ def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "smplx", None)
     with pytest.raises(NsfError, match="pip install"):
         load_smpl_body(tmp_path / "model.npz")
+
+
+def stand_in(kind):
+    """The template as a model file, with fingers that are longer than its own."""
+    whole, names = template().whole, [*SMPL.names[:22], *(FACE_JOINTS if kind == "smplx" else ()), *FINGERS]
+    vertices, joints = whole.vertices.clone(), whole.joints.clone()
+    for points in (vertices, joints):
+        points[:, 0] += (
+            0.2 * (points[:, 0].abs() - whole.joints[SMPL["left_hand"], 0]).clamp(min=0) * points[:, 0].sign()
+        )
+    own = [CHARACTER[name] for name in (SMPL.names if kind == "smpl" else names)]
+    weights = whole.on_body_joints().weights if kind == "smpl" else whole.weights[:, own]
+    weights[:, SMPL["head"]] += 1 - weights.sum(1)
+    return {
+        "v_template": vertices.numpy(),
+        "f": whole.faces.numpy(),
+        "weights": weights.numpy(),
+        "J_regressor": joints[own].numpy() @ np.linalg.pinv(vertices.numpy()),
+        "kintree_table": np.array([TREES[kind], range(len(own))]),
+        "shapedirs": np.zeros((len(vertices), 3, 10), np.int8),
+        "posedirs": np.zeros((len(vertices), 3, 9 * len(own) - 9), np.int8),
+    }, joints
+
+
+@pytest.mark.parametrize("kind", ["smpl", "smplx"])
+def test_a_licensed_body_keeps_its_own_hands(tmp_path, kind):
+    arrays, joints = stand_in(kind)
+    np.savez(tmp_path / "model.npz", **arrays)
+    body, shape = load_smpl_body(tmp_path / "model.npz"), np.zeros(SHAPES)
+    model = with_fingers(body.original)
+    character = with_hands(template().character, body, [Hand(arm, shape, 0) for arm in template_arms(model)])
+    fitted, character = with_own_hands(body, model, shape, character)
+    mesh, hands = link(body, character, fitted), weight_on(body.weights, SMPL.group("hands")) > 0.9
+    torch.testing.assert_close(mesh.vertices[hands], body.vertices[hands], atol=1e-5, rtol=0)
+    assert character.mesh.vertices[:, 0].max() == pytest.approx(float(body.vertices[:, 0].max()), abs=0.003)
+    assert features_of(mesh, character).expressions.offsets[ARKIT.index("jawOpen")].abs().max() > 0.01
+    fingers = [CHARACTER[name] for name in FINGERS]
+    assert mesh.weights[:, fingers].amax(0).min() > 0.5
+    if kind == "smplx":
+        np.testing.assert_allclose(mesh.joints[fingers] - mesh.joints[0], joints[fingers] - joints[0], atol=1e-4)
+        np.testing.assert_allclose(mesh.weights[hands][:, fingers], arrays["weights"][hands, -30:], atol=2e-3)

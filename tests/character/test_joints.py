@@ -8,8 +8,10 @@ from nsf.body.model import built_in_body
 from nsf.body.skeleton import CHARACTER, SIDES, SMPL, TWISTS
 from nsf.body.skinning import strongest_weights
 from nsf.body.volume import volume_keys, volume_weights
+from nsf.character.armpits import Armpit
 from nsf.character.joints import twist_joints, with_twists
-from scripts.benchmarks.limbs import area_kept
+from nsf.geometry.mesh import subdivide, vertex_normals
+from scripts.benchmarks.limbs import area_kept, wing
 
 BODY = replace(built_in_body(), weights=strongest_weights(built_in_body().weights))
 JOINTS = torch.cat([BODY.joints[list(CHARACTER.body_joints[: -len(TWISTS)])], twist_joints(BODY.joints)])
@@ -54,3 +56,18 @@ def test_the_captured_pose_keeps_its_surface():
     poses = 0.4 * torch.randn(1, len(SMPL), 3, generator=torch.Generator().manual_seed(0))
     before, after = (rigged(each).posed(poses, JOINTS[:1]) for each in (BODY, with_twists(BODY, JOINTS, poses)))
     assert (after - before).norm(dim=2).max() < 2e-4
+
+
+def test_a_loose_armpit_is_pulled_taut_only_above_the_captured_arms():
+    fine, faces = subdivide(torch.cat([BODY.vertices, BODY.weights], 1), BODY.faces)
+    vertices = fine[:, :3] + 0.025 * vertex_normals(fine[:, :3], faces)
+    mesh, captured = (
+        replace(BODY, vertices=vertices, faces=faces, weights=strongest_weights(fine[:, 3:])),
+        torch.zeros(1, len(SMPL), 3),
+    )
+    captured[0, SMPL.pair("shoulder"), 2] = torch.tensor([-1.1, 1.1])
+    armpits, loose = [Armpit.of(mesh, captured, side) for side in range(2)], rigged(mesh)
+    taut = loose.with_keys([(armpit.keys(mesh), armpit.weights) for armpit in armpits])
+    torch.testing.assert_close(taut.shaped(captured), loose.shaped(captured))
+    for side in SIDES:
+        assert wing(taut, side) < 0.5 * wing(loose, side) and wing(loose, side) > 0.02

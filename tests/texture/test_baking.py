@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ from nsf.simulate.scans import Scan
 from nsf.texture.atlas import texture_size, to_texture
 from nsf.texture.bake import bake_texture
 from nsf.texture.contact import Probes
-from nsf.texture.regions import regions_of
+from nsf.texture.regions import OwnHands, regions_of
 from nsf.texture.settings import TextureSettings
 from nsf.texture.shots import Shot
 from nsf.texture.vertex_colors import bake_vertex_colors
@@ -219,6 +220,25 @@ def test_gloves_stay_gloves(figure):
     gloved = repainted(figure, (regions_of(body_of(figure)).hands.any(1), (40, 60, 220)))
     colors = baked(gloved, film(gloved, 5, 2))[fingers_of(figure)[figure.faces].all(1)]
     assert (colors[:, 2] > colors[:, 0] + 100).float().mean() > 0.95
+
+
+def test_a_cuff_that_the_photos_show_as_skin_has_the_sleeves_colour(figure):
+    regions, blue = regions_of(body_of(figure)), (40, 60, 220)
+    dressed = repainted(figure, (regions.arms.any(1), blue))
+    hands = regions.hands.any(1) & (regions.from_wrist > 0.05)  # The mesh's sleeve reaches further than the real one.
+    colors = baked(
+        dressed, film(dressed, 4, 2), partial(bake_texture, hands=OwnHands(hands, torch.tensor([True, True])))
+    )
+    cuffs = regions.hands.any(1) & (regions.from_wrist < 0.04)
+    assert (colors[:, 2] > colors[:, 0])[cuffs[figure.faces].all(1)].float().mean() > 0.95
+    assert (colors[:, 0] > colors[:, 2])[fingers_of(figure)[figure.faces].all(1)].all()
+
+
+def test_a_hand_in_the_jackets_pocket_is_bare(figure):
+    jacket = repainted(figure, (~regions_of(body_of(figure)).face, (40, 60, 220)))
+    colors = baked(jacket, film(jacket, 4, 2, hand_on_hip()))
+    left = (fingers_of(figure) & (figure.vertices[:, 0] > 0))[figure.faces].all(1)
+    assert (colors[left, 0] > colors[left, 2]).float().mean() > 0.95
 
 
 def with_hand_astray(figure, hand):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
@@ -16,7 +16,7 @@ from nsf.body.model import Body
 from nsf.character.armpits import Armpit
 from nsf.character.character import Character
 from nsf.character.game import Level, wrapped_template
-from nsf.character.graft import features_of, graft, is_grafted, link
+from nsf.character.graft import features_of, graft, is_grafted, link, without_cuffs
 from nsf.character.joints import with_twists
 from nsf.character.wrists import around_hands
 from nsf.core.errors import NsfError
@@ -51,7 +51,8 @@ class Avatar(AvatarData):
             return self.finest
         if level := _level(kind):
             return level.mesh(self._game_mesh)
-        return self.with_character(remesh(self.surface, self.body, kind), graft if kind != "body" else link)
+        join = partial(link, fitted=self.body) if kind == "body" else graft
+        return self.with_character(remesh(self.surface, self.body, kind), join)
 
     @cached_property
     def _game_mesh(self) -> Body:
@@ -102,9 +103,10 @@ class Avatar(AvatarData):
             atlas = self.uv if kind == str(self.resolution) else unwrap_body(made, self._charts(made))
         own, theirs = self._charts(made), self._charts(source)
         shared = 0 if own is None or theirs is None else len(own)
-        uv, texture = transfer_texture(
-            source.vertices, source.faces, uv, texture, made.vertices, made.faces, atlas, shared
-        )
+        faces = source.faces
+        if self.character and own is None and theirs is not None:  # The body's own mesh has no cuffs over its hands.
+            faces, uv = (each[without_cuffs(source, self.character)] for each in (faces, uv))
+        uv, texture = transfer_texture(source.vertices, faces, uv, texture, made.vertices, made.faces, atlas, shared)
         return level.uv.to(device) if level else uv, texture
 
     def _charts(self, made: Body) -> Tensor | None:

@@ -193,7 +193,8 @@ def _check_mesh(vertices: Tensor, faces: Tensor) -> None:
 
 def _unpacked(facts: dict[str, Any], arrays: dict[str, Tensor]) -> AvatarData:
     skeleton, state = Skeleton.from_json(facts["skeleton"]), under("field", arrays)
-    surface, body = (_body(arrays, name, skeleton) for name in ("surface", "body"))
+    surface = _body(arrays, "surface", skeleton)
+    body = _body(arrays, "body", skeleton if len(arrays["body.joints"]) == len(skeleton) else CHARACTER)
     _check_mesh(state["vertices"], state["faces"])
     kind = {"default": SeparableField, "paper": PaperField}[facts["decoder"]]
     field = kind(state["vertices"], state["faces"]).requires_grad_(False).eval()

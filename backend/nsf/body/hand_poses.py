@@ -6,7 +6,7 @@ away from the palm, and then how far each of its three knuckles is bent.
 
 import numpy as np
 
-MIRROR = np.float32([1, -1, -1])  # Of an axis-angle rotation, between the left side and the right.
+MIRROR = np.array([1, -1, -1], np.float32)  # Of an axis-angle rotation, between the left side and the right.
 
 
 def _axes() -> np.ndarray:
@@ -23,8 +23,8 @@ AXES = _axes()
 """(5, 4, 3): what each angle of the left hand turns about."""
 KNUCKLES = (0, 0, 1, 2)
 """Which of its digit's joints each angle turns."""
-LEAST = np.float32([(-0.3, -0.45, -0.1, -0.15)] * 4 + [(-0.75, -0.7, -0.35, -0.5)])
-MOST = np.float32([(0.35, 1.6, 1.9, 1.35)] * 4 + [(0.45, 0.75, 1.0, 1.3)])
+LEAST = np.array([(-0.3, -0.45, -0.1, -0.15)] * 4 + [(-0.75, -0.7, -0.35, -0.5)], np.float32)
+MOST = np.array([(0.35, 1.6, 1.9, 1.35)] * 4 + [(0.45, 0.75, 1.0, 1.3)], np.float32)
 
 _CLOSED = (0.0, 1.45, 1.7, 1.05)
 _THUMB_OVER = (-0.17, 0.17, 0.62, 0.8)

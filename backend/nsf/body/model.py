@@ -35,8 +35,8 @@ class Body:
     correctives: Tensor | None = None
     """(207, V, 3): SMPL's rest-pose offsets per entry of (R - I), row by row, for joints 1 to 23."""
     skeleton: Skeleton = SMPL
-    fingered: "Body | None" = None
-    """Of a model with finger joints: its mean shape on the `CHARACTER` skeleton. It stays on the CPU."""
+    original: "Body | None" = None
+    """Of a licensed model: its mean shape, on the `CHARACTER` skeleton if it has fingers. It stays on the CPU."""
 
     @staticmethod
     def of_one_shape(

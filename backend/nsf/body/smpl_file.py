@@ -2,14 +2,16 @@
 
 import io
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from nsf.body.model import Body
-from nsf.body.skeleton import SMPL
+from nsf.body.skeleton import CHARACTER, FINGERS, SMPL
 from nsf.core.archives import numbers, read_archive
 from nsf.core.errors import Extra, NsfError, about
 
@@ -22,7 +24,7 @@ _HANDS = {SMPL[f"{side}_wrist"]: SMPL[f"{side}_hand"] for side in ("left", "righ
 def load_smpl_body(path: str | Path) -> Body:
     """The model with its first ten shapes and its pose correctives, raised to stand on the floor at 0.
 
-    The fingers, jaw and eyes of SMPL-H and SMPL-X stay at rest and move with the hand or head.
+    It is on SMPL's joints, which are what is tracked. The fingers of SMPL-H and SMPL-X are in its `original`.
     """
     path = Path(path)
     with about(path):
@@ -42,7 +44,7 @@ def load_smpl_body(path: str | Path) -> Body:
     )
     if len(model.parents) > len(SMPL):
         correctives[9 * (_BODY_JOINTS - 1) :] = 0
-    return Body(
+    body = Body(
         vertices=model.v_template - floor,
         faces=model.faces_tensor,
         weights=model.lbs_weights @ owner,
@@ -51,6 +53,21 @@ def load_smpl_body(path: str | Path) -> Body:
         shape_joints=regressor @ shapes,
         correctives=correctives,
     )
+    original = Body.of_one_shape(body.vertices, body.faces, body.weights, body.joints)
+    if _has_fingers(model.parents.tolist()):
+        fingers, own = slice(CHARACTER[FINGERS[0]], CHARACTER[FINGERS[-1]] + 1), slice(-len(FINGERS), None)
+        joints, weights = body.joints[list(CHARACTER.body_joints)], pad(body.weights, (0, len(CHARACTER) - len(SMPL)))
+        joints[fingers], weights[:, list(_HANDS.values())] = model.J_regressor[own] @ model.v_template - floor, 0
+        weights[:, fingers] = model.lbs_weights[:, own]
+        original = Body.of_one_shape(body.vertices, body.faces, weights, joints, CHARACTER)
+    return replace(body, original=original)
+
+
+def _has_fingers(parents: list[int]) -> bool:
+    """Whether a model's last joints are the `FINGERS`, three to a digit."""
+    first = len(parents) - len(FINGERS)
+    wanted = [SMPL[f"{name.split('_')[0]}_wrist"] if at % 3 == 0 else first + at - 1 for at, name in enumerate(FINGERS)]
+    return first >= _BODY_JOINTS and parents[first:] == wanted
 
 
 def _read_model(path: Path) -> dict[str, np.ndarray]:

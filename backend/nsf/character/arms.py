@@ -15,7 +15,7 @@ BONES = tuple(
     for side in SIDES
 )
 """Each side's 17: the forearm, the wrist, and three for each digit."""
-MIRRORS = np.float32([[1, 1, 1], [-1, 1, 1]])
+MIRRORS = np.array([[1, 1, 1], [-1, 1, 1]], np.float32)
 MIDDLE = BONES[0].index(CHARACTER["left_middle1"])
 SHAPES = 10
 STUB = 0.1  # Metres of forearm.

@@ -106,6 +106,15 @@ def is_grafted(mesh: Body, character: Character) -> bool:
     return torch.equal(mesh.faces[-len(own.faces) :], own.faces + len(mesh.vertices) - len(own.vertices))
 
 
+def without_cuffs(mesh: Body, character: Character) -> Tensor:
+    """(F,) bool: all faces of a grafted `mesh` but those of the sleeves that lie over its hands."""
+    reach = mesh.vertices[mesh.faces, 0].mean(1)
+    left, right = (character.mesh.vertices[rim, 0].mean() for rim in (character.left_rim, character.right_rim))
+    kept = (reach < left + SEAM) & (reach > right - SEAM)
+    kept[-len(character.mesh.faces) :] = True
+    return kept
+
+
 def features_of(mesh: Body, character: Character) -> Features:
     """Of a `mesh` that `graft` or `link` made."""
     if not is_grafted(mesh, character):
@@ -116,10 +125,16 @@ def features_of(mesh: Body, character: Character) -> Features:
     return Features(Expressions(moved, character.expressions), materials, outer)
 
 
-def link(body: Body, character: Character) -> Body:
-    """The `body`'s own mesh, with its face and hands moved onto the character's, and their weights."""
+def link(body: Body, character: Character, fitted: Body | None = None) -> Body:
+    """The `body`'s own mesh, with its face and hands moved onto the character's, and their weights.
+
+    If that mesh was `fitted` with fingers of its own, it has those hands.
+    """
     parts, linked = character.mesh, character.linked
     wanted, own = (_at_links(each, character) for each in (parts.vertices, parts.weights))
+    if fitted is not None and fitted.skeleton == CHARACTER:
+        on_head = character.link_corners[:, :1] < character.head.stop
+        wanted, own = wanted.where(on_head, fitted.vertices[linked]), own.where(on_head, fitted.weights[linked])
     mean, moves, pinned = (
         neighbour_mean(body.faces, len(body.vertices)),
         torch.zeros_like(body.vertices),

@@ -22,7 +22,7 @@ LEAST_SIGMA = 0.004
 ROLLS = (0.0, 1.2, -1.2)  # Radians from the tracked wrist to start from: the depth hardly shows which way a fist faces.
 FIST_AHEAD = 0.04  # Metres. A fist is tracked as an open hand that reaches back into the sleeve.
 INDEPENDENT = 8  # Views' worth of evidence on what all share. The errors of more are not new.
-SHAPE_SIGMAS = np.array([0.05, 0.08, 0.04, 0.1, 0.07, 0.03, 0.03, 0.04, 0.03, 0.06])
+SHAPE_SIGMAS = np.array([0.05, 0.08, 0.04, 0.08, 0.04, 0.03, 0.03, 0.04, 0.03, 0.06])
 PLACE_SIGMAS, TURN_SIGMAS = np.array([0.03, 0.015, 0.015]), np.array([0.6, 0.35, 0.45])
 # A frame's departure in place, turn and fingers: at least, and at the first step. Fingers are in their prior's sigmas.
 DEPARTURES, FIRST_DEPARTURES = np.array([0.003, 0.03, 0.04]), np.array([0.01, 0.2, 0.5])

@@ -14,7 +14,7 @@ from nsf.geometry.nearest import match
 POINTS, WINDOW = 160, 96
 # Metres of error that a term is given. The depth's holds until it is measured.
 DEPTH_SIGMA, OUTSIDE_SIGMA, LANDMARK_DEPTH_SIGMA = 0.012, 0.007, 0.04
-LANDMARK_SIGMAS = np.float32([0.025, 0.025, 0.018, 0.011, 0.008, *[0.016, 0.009, 0.008, 0.008] * 4])
+LANDMARK_SIGMAS = np.array([0.025, 0.025, 0.018, 0.011, 0.008, *[0.016, 0.009, 0.008, 0.008] * 4], np.float32)
 SPACING = 0.008  # A seen point is on the model if it lies within this of a sample, along the surface.
 DOUBTED = 0.2  # The weight of points that may be a sleeve's: on the forearm, or without colour loose over the wrist.
 LOOSE = 0.004  # Metres.

@@ -20,7 +20,7 @@ from nsf.character.template import template
 
 # Of a cuff past the wrist, in lengths of the palm: one that ends sooner leaves the wrist bare, and a longer one is cut
 # back, or the thumb would come out through it.
-BARE, LONGEST_CUFF = -0.15, 0.45
+BARE, LONGEST_CUFF = -0.1, 0.45
 HAND_LENGTH = 0.121  # From the wrist, as a share of the height of the head's joint.
 RELIEF_SIGMAS = (0.003, 0.001)  # Metres by which a palm, and a finger, stray from the fitted shape.
 RELIEF_WIDTH, RELIEF_TURN = 0.014, 0.8  # Metres and radians of the surface, over which they do so alike.
@@ -31,6 +31,8 @@ CUFF_RADIUS = 0.07  # Metres from the hand's axis within which points tell of it
 class Hand:
     arm: Arm
     """In the person's shape."""
+    shape: np.ndarray
+    """(SHAPES,)"""
     cuff: float
     """Metres by which a sleeve reaches past the wrist, as in `Character.cuffs`."""
 
@@ -48,7 +50,7 @@ def shaped_hands(arms: list[Arm], fit: HandFit, views: HandViews) -> list[Hand]:
     for side, arm in enumerate(arms):
         arm = arm.shaped(fit.shape)
         arm = replace(arm, vertices=arm.vertices + relief[side][:, None] * arm.normals)
-        hands.append(Hand(arm, _cuff(fit, views, on_hand, side, float(arm.joints[MIDDLE, 0]))))
+        hands.append(Hand(arm, fit.shape, _cuff(fit, views, on_hand, side, float(arm.joints[MIDDLE, 0]))))
     return hands
 
 
@@ -75,7 +77,8 @@ def _cuff(fit: HandFit, views: HandViews, on_hand: np.ndarray, side: int, palm: 
     points = (views.points - poses[:, None, PLACE]) @ views.wrists @ matrices(poses[:, TURN])
     near = own & (views.found > 0) & (length(points[..., 1:]) < CUFF_RADIUS) & (points[..., 0] > -0.5 * palm)
     edges = palm * np.linspace(-0.5, 1, 46)
-    edge = edges[((points[near][:, 0] < edges[:, None]) @ (1 - 2 * on_hand[near])).argmax()]
+    # A wide sleeve's slanting rim lies beside a bare wrist, so skin counts double.
+    edge = edges[((points[near][:, 0] < edges[:, None]) @ (1 - 3 * on_hand[near])).argmax()]
     if edge < BARE * palm:
         return float(edge) if views.colored and near.any() else 0.0
     return float(np.clip(edge, 0.002, LONGEST_CUFF * palm))

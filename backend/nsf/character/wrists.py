@@ -81,7 +81,7 @@ def around_hands(mesh: Body, character: Character) -> Body:
             moves = -gaps
         else:
             gaps = gaps.where(along < rim[:, 0].max(), _from_hand(local[near], Arm.of(character.mesh, side), cuff))
-            moves = (CLEARANCE - gaps).clamp(min=0) - (gaps - WIDEST).clamp(min=0) * _ramp(along, -0.02, 0.04)
+            moves = (CLEARANCE - gaps).clamp(min=0) - (gaps - WIDEST).clamp(min=0) * _ramp(along, -0.04, 0.025)
         shares = _ramp(along, start, -0.008) * _ramp(along - cuff, BLEND, BLEND / 4)
         vertices[near, 1:] += (shares * moves)[:, None] * outwards
     return replace(mesh, vertices=vertices).to(device)

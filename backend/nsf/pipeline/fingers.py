@@ -15,7 +15,8 @@ from nsf.character.character import Character
 from nsf.character.hand_fit import HandFit, HandPrior, hand_motion, refine_hands, search_hands
 from nsf.character.hand_model import ANGLES, LANDMARKS, PLACE, TURN, HandModel
 from nsf.character.hand_terms import HandViews
-from nsf.character.hands import Hand, hand_size, shaped_hands
+from nsf.character.hands import Hand, hand_size, shaped_hands, with_hands
+from nsf.character.licensed import with_fingers, with_own_hands
 from nsf.character.wrists import moved_wrists, rehung, stretched
 from nsf.core.devices import CPU, upload
 from nsf.field.separable.field import SeparableField
@@ -35,7 +36,11 @@ ELBOWS, WRISTS, KNUCKLES = (SMPL.pair(name) for name in ("elbow", "wrist", "hand
 def fitted_hands(learned: Learned, capture: Capture) -> tuple[Learned, list[Hand], Tensor]:
     """`learned` with the wrists where the hands have them, those hands, and each view's fingers (T, 30, 3)."""
     fused, field, device = learned.fused, learned.field, learned.fused.track.states.device
-    track, surface, arms = fused.track, fused.surface.to(CPU), template_arms(fused.fingered)
+    track, surface, arms = (
+        fused.track,
+        fused.surface.to(CPU),
+        template_arms(fused.licensed and with_fingers(fused.licensed)),
+    )
     # Poses that came with the capture stay, and so do those of the paper's decoder, which hears every joint at once.
     free = track.given is None and isinstance(field, SeparableField)
     size = hand_size(surface.joints, arms[0])
@@ -57,6 +62,16 @@ def fitted_hands(learned: Learned, capture: Capture) -> tuple[Learned, list[Hand
     return Learned(field, replace(fused, surface=surface, body=body, track=posed), registration), hands, fingers
 
 
+def handed(learned: Learned, character: Character, hands: list[Hand]) -> tuple[Learned, Character]:
+    """The `character` with the `hands`, on the avatar's device. A licensed model's mesh keeps its own."""
+    fused, device = learned.fused, learned.fused.track.states.device
+    character = with_hands(character, fused.surface.to(CPU), hands)
+    if fused.licensed:
+        body, character = with_own_hands(fused.body.to(CPU), with_fingers(fused.licensed), hands[0].shape, character)
+        learned = replace(learned, fused=replace(fused, body=body.to(device)))
+    return learned, character.to(device)
+
+
 def followed_hands(
     character: Character, captured: Tensor, registration: Registration, track: Track, capture: Capture
 ) -> tuple[Track, Tensor]:
@@ -76,10 +91,10 @@ def _followed(
     frames, colored, poses = observations.views, any(observations.with_keypoints), states[:, 1:]
     if prior.free_wrists:  # The fingers take over the usual bend of SMPL's hand joint.
         poses[:, KNUCKLES] = (poses[:, KNUCKLES] - poses[:, KNUCKLES].mean(0)) * (0, 0, 1)
-    views = hand_views(registration, states, track.chosen(FIRST_LOOKS))
+    views = hand_views(registration.model, frames, states, track.chosen(FIRST_LOOKS))
     fit = search_hands(with_color(views, capture, frames) if colored else views, prior)
     count = colored * (not track.still) * LOOKS_A_SECOND * len(frames) / capture.fps
-    views = hand_views(registration, states, track.chosen(int(np.clip(count, LEAST_LOOKS, MOST_LOOKS))))
+    views = hand_views(registration.model, frames, states, track.chosen(int(np.clip(count, LEAST_LOOKS, MOST_LOOKS))))
     fit = fit.as_usual(views)
     if colored:
         views = with_color(views, capture, frames, views.in_camera(fit.posed(views).points[:, :LANDMARKS]))

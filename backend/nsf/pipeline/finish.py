@@ -10,11 +10,10 @@ from nsf.avatar.report import Report
 from nsf.capture.portrait import Portrait
 from nsf.capture.recording import Capture
 from nsf.character.character import Character
-from nsf.character.hands import with_hands
-from nsf.core.devices import CPU, describe_device
+from nsf.core.devices import describe_device
 from nsf.pipeline.checks import check_avatar, guessed_parts
 from nsf.pipeline.face import followed_face, shaped_face
-from nsf.pipeline.fingers import fitted_hands
+from nsf.pipeline.fingers import fitted_hands, handed
 from nsf.pipeline.painting import choose_shots, paint
 from nsf.pipeline.photometric import on_photos
 from nsf.pipeline.presets import Preset
@@ -40,8 +39,7 @@ def finish(
         surface, track = learned.fused.surface, learned.fused.track
         character, looks = shaped_face(surface, capture, observations, track, shots, portrait, settings)
         track, expressions = followed_face(character, looks, track, np.array(observations.numbers) / capture.fps)
-        character = with_hands(character, surface.to(CPU), hands).to(surface.vertices.device)
-        learned = replace(learned, fused=replace(learned.fused, track=track))
+        learned, character = handed(replace(learned, fused=replace(learned.fused, track=track)), character, hands)
         fitted = Fitted(fingerprint(observations.views), track.states, fingers, expressions)
         avatar = _untextured(learned, fitted, character, capture, frames, stage.seconds, settings)
     if not (capture.has_color or portrait):

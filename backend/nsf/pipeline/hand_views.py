@@ -19,7 +19,7 @@ from nsf.character.hand_model import LANDMARKS
 from nsf.character.hand_terms import DEPTH_SIGMA, POINTS, WINDOW, HandViews
 from nsf.core.devices import shared_out, upload
 from nsf.geometry.nearest import nearest_points
-from nsf.registration.solver import Registration
+from nsf.registration.model import ArticulatedModel
 from nsf.texture.skin import is_like
 
 AHEAD, REACH = 0.08, 0.19  # Metres from the tracked wrist to the middle of the ball in which the hand lies; its radius.
@@ -29,9 +29,9 @@ HIDDEN = 0.12  # A hand is hidden by what lies this many metres nearer.
 _PHALANGES = [4 * finger + knuckle for finger in range(1, 5) for knuckle in (1, 2, 3)]
 
 
-def hand_views(registration: Registration, states: np.ndarray, frames: Sequence[int]) -> HandViews:
+def hand_views(model: ArticulatedModel, views: Sequence[View], states: np.ndarray, frames: Sequence[int]) -> HandViews:
     """Both hands in each of `frames`, as yet without colour."""
-    model, poses = registration.model, states[frames, 1:]
+    poses = states[frames, 1:]
     bones = model.bones(upload(states[frames], model.joints.device))
     wrists = transform(bones, model.joints).cpu().numpy()[:, SMPL.pair("wrist")]
     forearms = bones.cpu().numpy()[:, SMPL.pair("elbow")][..., :3]
@@ -39,7 +39,7 @@ def hand_views(registration: Registration, states: np.ndarray, frames: Sequence[
     others = [(weight_on(model.weights, SMPL.subtree(elbow)) < 0.3).cpu().numpy() for elbow in SMPL.pair("elbow")]
     parts = []
     for index, frame in enumerate(frames):
-        view = registration.observations.views[frame]
+        view = views[frame]
         for side, sign in enumerate((1, -1)):
             to_camera = np.column_stack([forearms[index, side] * (sign, 1, 1), wrists[index, side]])
             turn = matrices(poses[index, SMPL.pair("wrist")[side]] * (1, sign, sign))
@@ -49,7 +49,9 @@ def hand_views(registration: Registration, states: np.ndarray, frames: Sequence[
             unknown = np.full((POINTS, 3), np.nan)
             depth = points, found, unknown, np.ones(POINTS), DEPTH_SIGMA, *_outside(view, middle)
             numbers = to_camera, turn, bend, *depth, np.zeros((LANDMARKS, 3)), 0, unknown[0]
-            parts.append(HandViews(np.array([frame]), np.array([side]), *(np.float32(each)[None] for each in numbers)))
+            parts.append(
+                HandViews(np.array([frame]), np.array([side]), *(np.array([each], np.float32) for each in numbers))
+            )
     return HandViews.joined(parts)
 
 

@@ -33,6 +33,7 @@ from nsf.pipeline.separable import Learned
 from nsf.texture.atlas import spread, surface_texels, to_texture, unwrap_body
 from nsf.texture.bake import bake_texture
 from nsf.texture.filling import MID_GREY
+from nsf.texture.regions import OwnHands
 from nsf.texture.shots import Shot
 from nsf.texture.vertex_colors import bake_vertex_colors
 
@@ -62,7 +63,7 @@ def paint(
             head[:, :2] += onto_photo(character, head, looks[frame], settings.face)
         if (color := aligned_photo(capture, views[frame], full=True)) is not None:
             shots.append(Shot.of(vertices, views[frame], color, color.shape[1] // capture.camera.width))
-    hands = torch.arange(len(mesh.vertices), device=CPU) >= first + character.head.stop
+    hands = OwnHands(torch.arange(len(mesh.vertices), device=CPU) >= first + character.head.stop, character.cuffs > 0)
     uv, bake = (
         unwrap_body(mesh, character.charts),
         bake_vertex_colors if settings.paper else partial(bake_texture, hands=hands),

@@ -43,8 +43,8 @@ class Fused:
     """The body's own mesh, offset to the clothes."""
     skinning: SkinningField
     """The weights that unposed the points."""
-    fingered: Body | None = None
-    """The `Body.fingered` of the model that was tracked."""
+    licensed: Body | None = None
+    """The `original` of the model that was tracked, unless that is the built-in one."""
 
 
 def fuse_capture(
@@ -58,7 +58,7 @@ def fuse_capture(
     with stage("Tracking", 0.46 * share) as part:
         tracked, hem = track_body(body, observations, given, settings, part)
     with stage("Fusing", 0.46 * share) as part:
-        return replace(fuse_tracked(tracked, capture, hem, part), fingered=body.fingered)
+        return replace(fuse_tracked(tracked, capture, hem, part), licensed=body.original)
 
 
 def fuse_tracked(tracked: Tracked, capture: Capture, hem: float | None, progress: Progress) -> Fused:

@@ -8,13 +8,15 @@ from scipy.spatial.transform import Rotation
 from scipy.special import softmax
 
 from nsf.body.clip import Motion
+from nsf.body.face import ARKIT
+from nsf.body.hand_poses import ANGLES, finger_rotations
 from nsf.body.skeleton import SMPL
 from nsf.body.skinning import pose_bones, transform
 from nsf.geometry.rotations import to_matrix
 
 FPS = 30.0
 _SIDES = (("left", 1), ("right", -1))
-_STRIDE_SECONDS = 1.15
+_STRIDE_SECONDS, _BLINK_SECONDS = 1.15, 1.9
 # Degrees about x of hip, knee and ankle, at each tenth of a stride from the heel's strike.
 _STRIDE = [
     (-23, 3, 2), (-20, 14, 2), (-12, 13, -3), (-3, 7, -6), (6, 5, -9),
@@ -47,7 +49,7 @@ def guided_turn(frames: int, joints: np.ndarray) -> Motion:
 
 
 def walk(frames: int, joints: np.ndarray) -> Motion:
-    """A stroll along a gentle curve, with a wave of the right hand on the way."""
+    """A stroll along a gentle curve, with a smile and a wave of the right hand and its fingers on the way."""
     seconds, angles = np.arange(frames) / FPS, np.zeros((frames, len(SMPL), 3))
     phase, stride = (
         seconds / _STRIDE_SECONDS,
@@ -78,7 +80,28 @@ def walk(frames: int, joints: np.ndarray) -> Motion:
     planted = softmax(-(soles[1:, :, 1] + soles[:-1, :, 1]) / 0.008, axis=1)
     path = np.cumsum(np.r_[np.zeros((1, 3)), -(planted[..., None] * np.diff(soles, axis=0)).sum(1)], 0)
     path[:, 1] = -soles[..., 1].min(1)
-    return Motion(poses, gaussian_filter1d(path, 0.7, axis=0, mode="nearest").astype(np.float32), FPS)
+    path = gaussian_filter1d(path, 0.7, axis=0, mode="nearest").astype(np.float32)
+    return Motion(poses, path, FPS, _waving_fingers(seconds, waving), expressions=_greeting(seconds, waving))
+
+
+def _waving_fingers(seconds: np.ndarray, waving: np.ndarray) -> np.ndarray:
+    """(T, 30, 3). As far as it is `waving` (T, 1), the right hand opens, and its fingers dip one after the other."""
+    angles = np.tile(ANGLES["relaxed"], (len(seconds), 2, 1, 1))
+    dips = np.maximum(np.sin(9 * seconds[:, None] + np.array([0, 0.5, 1.5, 1.0, 0])), 0) * (1, 1, 1, 1, 0)
+    opened = ANGLES["spread"] + dips[..., None] * (0, 0.7, 0.8, 0.4)
+    angles[:, 1] += waving[..., None] * (opened - angles[:, 1])
+    return finger_rotations(angles)
+
+
+def _greeting(seconds: np.ndarray, waving: np.ndarray) -> np.ndarray:
+    """(T, 52): blinks, and a smile that goes with the wave."""
+    weights, since = np.zeros((len(seconds), len(ARKIT)), np.float32), seconds % _BLINK_SECONDS
+    for name, amount in (
+        ("eyeBlink", _ease(since / 0.1) * _ease((0.3 - since) / 0.15)),
+        ("mouthSmile", 0.6 * waving[:, 0]),
+    ):
+        weights[:, [ARKIT.index(name + side) for side in ("Left", "Right")]] = amount[:, None]
+    return weights
 
 
 def _ease(share: np.ndarray) -> np.ndarray:
@@ -100,7 +123,7 @@ def _axis_angles(degrees: np.ndarray) -> np.ndarray:
 
 def _soles(poses: np.ndarray, joints: np.ndarray) -> np.ndarray:
     """Heels and toes (T, 4, 3), with the pelvis at the origin."""
-    rest = torch.from_numpy(joints.astype(np.float32))
+    rest = torch.from_numpy(joints[: len(SMPL)].astype(np.float32))
     bones = pose_bones(to_matrix(torch.from_numpy(poses)), rest.new_zeros(len(poses), 3), rest)
     ankles, feet = (SMPL.pair(name) for name in ("ankle", "foot"))
     points = torch.cat(

@@ -47,5 +47,5 @@ def write_sample_capture(
 
 
 def sample_motion(joints: np.ndarray | None = None, frames: int = 108) -> Motion:
-    """A walk with a wave, at 30 frames a second, for the rest `joints` (24, 3): by default the built-in body's."""
+    """A walk with a wave and blinks, at 30 frames a second, for rest `joints` (J, 3), or the built-in body's."""
     return walk(frames, built_in_body().joints.numpy() if joints is None else joints)

@@ -17,7 +17,7 @@ from nsf.texture.atlas import subdivided, texture_size
 from nsf.texture.contact import Contact, Probes
 from nsf.texture.filling import MID_GREY, fill_unseen
 from nsf.texture.lighting import fit_lights
-from nsf.texture.regions import regions_of
+from nsf.texture.regions import OwnHands, regions_of
 from nsf.texture.settings import TextureSettings
 from nsf.texture.shots import Shot
 from nsf.texture.skin import find_complexion, with_unseen_skin, without_strays
@@ -28,11 +28,10 @@ from nsf.texture.visibility import Projection, project
 @torch.no_grad()
 def bake_texture(
     surface: Body, uv: Tensor, shots: Sequence[Shot], settings: TextureSettings, progress: Progress = SILENT,
-    hands: Tensor | None = None,
+    hands: OwnHands | None = None,
 ) -> Tensor:  # fmt: skip
     """The square uint8 texture of `surface` with atlas `uv` (F, 3, 2), as large as the colour's detail needs.
 
-    `hands` (V,) is true on hands that sleeves may cover.
     The work is on images, so it is done on the CPU. The result is on the device of `surface`.
     """
     device, surface, uv = surface.vertices.device, surface.to(CPU), uv.cpu()
@@ -44,7 +43,7 @@ def bake_texture(
             values = subdivide(values, level)[0]
         return values
 
-    hands = None if hands is None else finer(hands.cpu().float()) > 0.75
+    hands = hands and hands._replace(vertices=finer(hands.vertices.float()) > 0.75)
     regions = regions_of(replace(surface, vertices=vertices, weights=finer(surface.weights)), hands)
     probes = Probes(vertices, settings)
     distance = float(np.median([shot.distance for shot in shots] or 0))

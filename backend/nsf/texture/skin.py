@@ -67,6 +67,7 @@ def find_complexion(
         worn, shares, back, _ = samples(cuffs[:, side])
         of_cloth = shares * (1 - is_like(worn, color))
         edge = edges[((back >= edges[:, None]).float() @ (2 * of_cloth - shares)).flip(0).argmax().neg() - 1]
+        edge = 0 * edge if regions.sleeved is not None and regions.sleeved[side] else edge
         cuffs[:, side] &= (regions.from_wrist >= edge) & (of_cloth.sum() > _LEAST_EVIDENCE)
         on_skin, fingers = weights * (unlikeness(colors, color, settings) < _SAME_SKIN), reach > settings.cuff
         if cuffs[:, side].any():  # A hand with the sleeve's colour that is never clear of the body is in a pocket.
@@ -98,11 +99,15 @@ def without_strays(
     unlike = unlikeness(projection.image, expected, settings).numpy()
     # A pixel beside the edge of a finger is a mixture, and belongs to neither.
     most, least = cv2.blur(unlike, (3, 3)), cv2.erode(unlike, np.ones((5, 5), np.uint8))
-    found = sample_image(torch.from_numpy(cv2.merge([most, least])), places)
-    keep = torch.where(
-        on_hand, 2 * (_SAME_SKIN - found[:, 0]) + 0.5, torch.where(beside, 2 * (found[:, 1] - _SAME_SKIN) + 1, keep)
+    found = sample_image(
+        torch.from_numpy(cv2.merge([most, least, cv2.dilate(most, np.ones((5, 5), np.uint8))])), places
     )
-    keep = keep.where(~complexion.cuffs.any(1)[seen], 2 * (found[:, 0] - _SAME_SKIN) + 1)
+    # The alignment may yet move a photo, and a cuff's edge with it.
+    on_skin = found[:, 0].where(regions.from_wrist[seen] > 1.2 * settings.cuff, found[:, 2])
+    keep = torch.where(
+        on_hand, 2 * (_SAME_SKIN - on_skin) + 0.5, torch.where(beside, 2 * (found[:, 1] - _SAME_SKIN) + 1, keep)
+    )
+    keep = keep.where(~complexion.cuffs.any(1)[seen], 2 * (found[:, 0] - _SAME_SKIN) + 0.5)
     return replace(projection, quality=projection.quality * keep.clamp(0, 1))
 
 
