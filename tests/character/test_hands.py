@@ -96,7 +96,8 @@ def test_the_jacobian_is_the_models_own(model):
 
 def test_depth_alone_gives_the_size_the_wrists_and_the_fingers(model, views):
     prior = replace(HandPrior.relaxed(model, 1.06), still=True)
-    fit, views = refine_hands(search_hands(views, prior), views, prior)
+    start, prior = search_hands(views, prior)
+    fit, views = refine_hands(start, views, prior)
     assert np.abs(fit.usual[:, PLACE] - (-0.02, 0, 0)).max() < 0.008
     assert np.abs(fit.usual[:, TURN] - [TURNED, np.zeros(3)]).max() < 0.15
     assert curl(fit.usual[0, ANGLES]).min() > 3 and curl(fit.usual[1, ANGLES]).max() < 0.5

@@ -20,6 +20,7 @@ FINE_SCALES = (0.015, 0.012, 0.01, 0.008, 0.006, 0.006, 0.005, 0.005)
 EARLY = 3  # Of those steps, in which any frame may depart far.
 LEAST_SIGMA = 0.004
 ROLLS = (0.0, 1.2, -1.2)  # Radians from the tracked wrist to start from: the depth hardly shows which way a fist faces.
+CLOSED, CLOSED_COST = 0.85, 2.0  # How near to a fist a closed hand is, and its -2 log odds against one at ease.
 FIST_AHEAD = 0.04  # Metres. A fist is tracked as an open hand that reaches back into the sleeve.
 INDEPENDENT = 8  # Views' worth of evidence on what all share. The errors of more are not new.
 SHAPE_SIGMAS = np.array([0.05, 0.08, 0.04, 0.08, 0.04, 0.03, 0.03, 0.04, 0.03, 0.06])
@@ -34,7 +35,7 @@ _KNUCKLES = ANGLES.start + np.array([1, 5, 9, 13])
 def _natural_hand() -> np.ndarray:
     """The covariance (20, 20) of a hand's angles: fingers bend together, and each along all of its length."""
     curl, none = np.array([0, 0.35, 0.45, 0.28]), np.zeros(4)
-    synergies = [
+    synergies: list = [
         [curl, curl, curl, curl, (0, 0.1, 0.12, 0.15)],
         [(0, 0.25, -0.15, -0.1)] * 4 + [none],
         [-0.2 * curl, none, 0.6 * curl, 0.5 * curl, none],
@@ -93,19 +94,23 @@ class HandPrior:
         return block_diag(np.diag([*tight * PLACE_SIGMAS**-2, *turns]), _FINGERS, np.diag(tight**2 * SHAPE_SIGMAS**-2))
 
 
-def search_hands(views: HandViews, prior: HandPrior) -> HandFit:
-    """For each hand, the best of several starts, open and closed. All views share that pose."""
-    best, least, held = prior.mean.usual.copy(), np.full(2, np.inf), replace(prior, still=True)
-    closed = np.ravel(hand_poses.ANGLES["fist"]) - prior.mean.usual[:, ANGLES]
-    for roll in ROLLS if prior.free_wrists and not prior.known else ROLLS[:1]:
-        for closing in (0, 0.7):
-            start = prior.mean.usual.copy()
-            start[:, TURN.start] += roll
-            start[:, PLACE.start] += 0 if prior.known else closing * FIST_AHEAD
-            start[:, ANGLES] += closing * closed
+def search_hands(views: HandViews, prior: HandPrior) -> tuple[HandFit, HandPrior]:
+    """For each hand, the best of several starts. All views share that pose.
+
+    Hands are mostly either at ease or closed, so each is tried about both, and its prior comes back as the better.
+    """
+    best, means, least = prior.mean.usual.copy(), prior.mean.usual.copy(), np.full(2, np.inf)
+    closed = prior.mean.usual.copy()
+    closed[:, ANGLES] += CLOSED * (np.ravel(hand_poses.ANGLES["fist"]) - closed[:, ANGLES])
+    for mean, ahead, penalty in ((prior.mean.usual, 0.0, 0.0), (closed, FIST_AHEAD * (not prior.known), CLOSED_COST)):
+        held = replace(prior, mean=replace(prior.mean, usual=mean), still=True)
+        for roll in ROLLS if prior.free_wrists and not prior.known else ROLLS[:1]:
+            start = mean.copy()
+            start[:, [PLACE.start, TURN.start]] += ahead, roll
             fit, costs = _descend(replace(prior.mean, usual=start).as_usual(views), views, held, SEARCH_SCALES, False)
-            best[costs < least], least = fit.usual[costs < least], np.minimum(costs, least)
-    return replace(prior.mean, usual=best).as_usual(views)
+            better = costs + penalty < least
+            best[better], means[better], least[better] = fit.usual[better], mean[better], costs[better] + penalty
+    return replace(prior.mean, usual=best).as_usual(views), replace(prior, mean=replace(prior.mean, usual=means))
 
 
 def refine_hands(start: HandFit, views: HandViews, prior: HandPrior) -> tuple[HandFit, HandViews]:

@@ -13,7 +13,7 @@ from nsf.body.kinematics import matrices
 from nsf.body.skeleton import CHARACTER, DIGITS
 from nsf.character.arms import BONES, MIDDLE, SHAPES, Arm
 
-PLACE, TURN, ANGLES = slice(3), slice(3, 6), slice(6, 26)
+PLACE, TURN, ANGLES = slice(0, 3), slice(3, 6), slice(6, 26)
 POSE = 26
 LANDMARKS = 21
 SAMPLES = 360  # About 12 mm apart.

@@ -128,8 +128,8 @@ def _matched(posed: PosedHands, views: HandViews) -> tuple[np.ndarray, np.ndarra
     """For each seen point: the nearest of the model's that face the camera, the way there, and its normal."""
     camera = -views.to_camera[:, None, :, 3] @ views.to_camera[..., :3]
     facing = dot(posed.normals, camera - posed.points) > 0
-    sets = (np.pad(each.swapaxes(1, 2), ((0, 0), (0, 3), (0, 0))) for each in (views.points, posed.points))
-    owners = match(*(torch.from_numpy(each.astype(np.float32)) for each in sets), torch.from_numpy(facing)).numpy()
+    seen, own = (np.pad(each.swapaxes(1, 2), ((0, 0), (0, 3), (0, 0))) for each in (views.points, posed.points))
+    owners = match(torch.from_numpy(seen).float(), torch.from_numpy(own).float(), torch.from_numpy(facing)).numpy()
     rows = np.arange(len(owners))[:, None], owners
     return owners, posed.points[rows] - views.points, posed.normals[rows]
 
@@ -150,7 +150,7 @@ def _on_depth(model: HandModel, posed: PosedHands, views: HandViews, scale: floa
         (across, beyond),
         (weights, weights * (beyond > 0) * (1 - forearm)),
     )
-    return HandRows(*(np.concatenate(each, 1) for each in parts), cost)
+    return HandRows._make([*(np.concatenate(each, 1) for each in parts), cost])
 
 
 def _on_silhouette(model: HandModel, seen: np.ndarray, normals: np.ndarray, views: HandViews, scale: float) -> HandRows:

@@ -92,7 +92,7 @@ def _followed(
     if prior.free_wrists:  # The fingers take over the usual bend of SMPL's hand joint.
         poses[:, KNUCKLES] = (poses[:, KNUCKLES] - poses[:, KNUCKLES].mean(0)) * (0, 0, 1)
     views = hand_views(registration.model, frames, states, track.chosen(FIRST_LOOKS))
-    fit = search_hands(with_color(views, capture, frames) if colored else views, prior)
+    fit, prior = search_hands(with_color(views, capture, frames) if colored else views, prior)
     count = colored * (not track.still) * LOOKS_A_SECOND * len(frames) / capture.fps
     views = hand_views(registration.model, frames, states, track.chosen(int(np.clip(count, LEAST_LOOKS, MOST_LOOKS))))
     fit = fit.as_usual(views)

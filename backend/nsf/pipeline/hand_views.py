@@ -96,7 +96,7 @@ def _outside(view: View, middle: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         )
 
     if view.outline is not None:
-        empty, slack = window(view.outline) > 0, 0
+        empty, slack = window(view.outline) > 0, 0.0
         empty &= window(view.depth_mm * view.mask > 0) < 0.5
     else:
         empty, slack = window(view.depth_mm > 1000 * (depth + REACH)) > 0.5, view.slack * depth / camera.fx

@@ -107,7 +107,7 @@ def without_strays(
     keep = torch.where(
         on_hand, 2 * (_SAME_SKIN - on_skin) + 0.5, torch.where(beside, 2 * (found[:, 1] - _SAME_SKIN) + 1, keep)
     )
-    keep = keep.where(~complexion.cuffs.any(1)[seen], 2 * (found[:, 0] - _SAME_SKIN) + 0.5)
+    keep = keep.where(~complexion.cuffs.any(1)[seen], found[:, 0] + found[:, 1] - 2 * _SAME_SKIN + 0.5)
     return replace(projection, quality=projection.quality * keep.clamp(0, 1))
 
 
