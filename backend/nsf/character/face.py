@@ -14,7 +14,7 @@ from nsf.body.face import ARKIT, Material
 from nsf.body.model import Body
 from nsf.body.skeleton import CHARACTER, FACE_JOINTS, SMPL
 from nsf.character.character import Character
-from nsf.character.landmarks import INNER_LIPS, LEFT_EYE, RIGHT_EYE
+from nsf.character.landmarks import INNER_LIPS, LEFT_EYE, NOSE, OUTER_LIPS, RIGHT_EYE
 from nsf.character.looks import (
     SEEN_KEYS,
     VALUES,
@@ -173,7 +173,9 @@ def fit_face(
         usual = np.mean([look.expression for look in looks] or [usual], 0)
 
     fitted = _with_head(start, shaping.of(vertices, shapes.numpy())[0], shaping.linear)
-    return (_warped(fitted, looks, share, settings) if looks else fitted), usual
+    for width in settings.warp_widths if looks else ():
+        fitted = _warped(fitted, looks, share, width, settings)
+    return fitted, usual
 
 
 def _shape_prior(identities: np.ndarray, photographed: bool, smooth: bool, settings: FaceSettings) -> np.ndarray:
@@ -202,7 +204,9 @@ def _best_shift(points: np.ndarray, fused: FusedHead, settings: FaceSettings) ->
     return np.array(min(tries)[1])
 
 
-def _warped(character: Character, looks: Sequence[Look], share: float, settings: FaceSettings) -> Character:
+def _warped(
+    character: Character, looks: Sequence[Look], share: float, width: float, settings: FaceSettings
+) -> Character:
     """With what the landmarks still ask for across the face."""
     model, vertices = FaceModel.of(character), character.mesh.vertices[character.head].numpy().copy()
     wanted, total = np.zeros((len(model.points), 2)), np.zeros(len(model.points))
@@ -211,21 +215,25 @@ def _warped(character: Character, looks: Sequence[Look], share: float, settings:
         across = rows.by_place[..., :2]
         wanted -= share * rows.weights[:, None] * (rows.errors[:, None] @ across)[:, 0]
         total += share * rows.weights * np.square(across).sum((1, 2)) / 2
-    vertices[:, :2] += _regressed(vertices, model.points, wanted, total, settings.warp_sigma, settings.warp_width)
+    vertices[:, :2] += _regressed(vertices, model.points, wanted, total, settings.warp_sigma, width)
     return _with_head(character, vertices, np.eye(3))
 
 
+def off_features(character: Character, settings: FaceSettings) -> np.ndarray:
+    """(H,): 0 at the eyes, the nose and the lips, whose landmarks are seen, and 1 where hair or a beard may be."""
+    features = character.at_landmarks(character.mesh.vertices)[[*LEFT_EYE, *RIGHT_EYE, *NOSE, *OUTER_LIPS]]
+    return np.interp(cKDTree(features).query(character.mesh.vertices[character.head])[0], settings.features, (0, 1))
+
+
 def onto_photo(character: Character, posed: np.ndarray, look: Look, settings: FaceSettings) -> np.ndarray:
-    """Offsets (H, 2) across the image that bring the landmarks of the `posed` head (H, 3) onto a solved look's."""
+    """Offsets (H, 2) across the image that bring the features of the `posed` head (H, 3) onto a solved look's."""
     model, marks = FaceModel.of(character), character.at_landmarks(torch.from_numpy(posed)).numpy()
-    weights, gaps = (
-        landmark_rows(look, model.points, model.normals, model.keys, settings).weights,
-        look.rays * marks[:, 2:] - marks[:, :2],
-    )
-    shift, rest = np.average(gaps, 0, weights), character.mesh.vertices[character.head].numpy()
-    pulls, sigma = weights[:, None] * (gaps - shift), 3 * settings.warp_sigma
-    within = (cdist(rest, rest[character.face_rim]).min(1, keepdims=True) / (3 * settings.rim_width)).clip(max=1)
-    return within * (shift + _regressed(rest, model.points, pulls, weights, sigma, settings.warp_width))
+    rest, near = character.mesh.vertices[character.head].numpy(), 1 - off_features(character, settings)[:, None]
+    weights = landmark_rows(look, model.points, model.normals, model.keys, settings).weights
+    weights *= character.at_landmarks(torch.from_numpy(near).float())[:, 0].numpy()
+    pulls = weights[:, None] * (look.rays * marks[:, 2:] - marks[:, :2])
+    moves = _regressed(rest, model.points, pulls, weights, 3 * settings.warp_sigma, settings.warp_widths[0])
+    return near * moves * np.interp(look.towards[2], settings.exact, (0, 1))
 
 
 def _regressed(

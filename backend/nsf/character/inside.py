@@ -29,7 +29,8 @@ def eye_colors(polar: np.ndarray, around: np.ndarray, iris: np.ndarray, white: n
     colors = iris * shade[:, None] * _step(polar, PUPIL, 0.03)[:, None]
     # The white turns pink towards the corners.
     outside = white * (1 - _step(polar, 1.1, 0.5)[:, None] * np.array([0.1, 0.3, 0.3]))
-    return colors + (outside - colors) * _step(polar, IRIS, 0.035)[:, None]
+    under_lashes = 1 - 0.45 * _step(polar * np.sin(around), 0.2, 0.2)
+    return (colors + (outside - colors) * _step(polar, IRIS, 0.035)[:, None]) * under_lashes[:, None]
 
 
 def mouth_colors(points: np.ndarray, faces: np.ndarray, character: Character) -> np.ndarray:

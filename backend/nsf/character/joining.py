@@ -14,8 +14,8 @@ from nsf.body.face import ARKIT, Material
 from nsf.body.skeleton import CHARACTER, FACE_JOINTS
 from nsf.body.skinning import strongest_weights
 from nsf.character.character import Character
-from nsf.character.face import FusedHead
-from nsf.character.landmarks import INNER_LIPS, LEFT_EYE, NOSE, OUTER_LIPS, RIGHT_EYE
+from nsf.character.face import FusedHead, off_features
+from nsf.character.landmarks import INNER_LIPS, LEFT_EYE, RIGHT_EYE
 from nsf.character.settings import FaceSettings
 from nsf.character.template import template
 from nsf.geometry.mesh import edges, vertex_areas
@@ -52,8 +52,7 @@ def joined_face(
     beside_rim = diffused(pinned + sizes / settings.rim_width**2, pinned[:, None] / _PINNED)
     beside_rim[rim] = 1
     expressions = character.expressions * torch.from_numpy(1 - beside_rim).float()
-    features = character.at_landmarks(mesh.vertices)[[*LEFT_EYE, *RIGHT_EYE, *NOSE, *OUTER_LIPS]].numpy()
-    free = np.interp(cKDTree(features).query(vertices)[0], settings.features, (0, 1))
+    free = off_features(character, settings)
     worn, moves = vertices + np.tensordot(usual, expressions.numpy(), 1), np.zeros_like(vertices)
     for _ in range(4):
         points = worn + moves
@@ -73,7 +72,7 @@ def joined_face(
     weights[head] = strongest_weights(weights[head].lerp(outside, torch.from_numpy(beside_rim).float() * ~rigid))
     mesh = replace(mesh, vertices=moved, weights=weights)
     joined = replace(character, mesh=mesh, expressions=character.expressions.where(rigid, expressions))
-    return _with_round_eyes(_with_lips_closed(joined))
+    return _with_round_eyes(_with_teeth_placed(_with_lips_closed(joined)))
 
 
 def _with_lips_closed(character: Character) -> Character:
@@ -82,6 +81,17 @@ def _with_lips_closed(character: Character) -> Character:
         _openings(character, each, INNER_LIPS)[2:-2] for each in (vertices, template().character.mesh.vertices, closing)
     )
     vertices[character.head] += closing * ((gaps - usual + _PRESSED) / -closings).max()
+    return replace(character, mesh=replace(character.mesh, vertices=vertices))
+
+
+def _with_teeth_placed(character: Character) -> Character:
+    """The teeth bite where the lips meet, as the template's do, so that an open mouth shows them."""
+    teeth, vertices = character.made_of(Material.TEETH), character.mesh.vertices.clone()
+    own, usual = (
+        each[teeth, 1].mean() - character.at_landmarks(each)[list(INNER_LIPS[5::10]), 1].mean()
+        for each in (vertices, template().character.mesh.vertices)
+    )
+    vertices[teeth, 1] += usual - own
     return replace(character, mesh=replace(character.mesh, vertices=vertices))
 
 

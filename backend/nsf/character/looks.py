@@ -61,6 +61,16 @@ class Look:
         """(52,)"""
         return np.bincount(SEEN_KEYS, self.values[MOVES:], len(ARKIT))
 
+    @property
+    def towards(self) -> np.ndarray:
+        """(3,): the direction to the camera, in the head's rest frame."""
+        return -self.pivots[1] @ self.placing()[:, :3] / np.linalg.norm(self.pivots[1])
+
+    @property
+    def squareness(self) -> float:
+        """What the look is worth, from 1 head-on to an eighth at 45 degrees, where the model begins to guess."""
+        return float(self.towards[2] ** 6)
+
     def placing(self) -> np.ndarray:
         """`head`, corrected."""
         linear, origin = self.head[:, :3], self.head[:, 3]
@@ -108,13 +118,13 @@ def landmark_rows(
     by_values = np.concatenate([*turning, across[..., :2], by_place @ keys], 2)
 
     # The model guesses the far side of a turned face, and its outline slides over the cheeks.
-    towards = -placed.mean(0) @ placing[:, :3] / np.linalg.norm(placed.mean(0))
+    towards = look.towards
     weights = np.full(len(placed), settings.landmarks_worth / len(placed)) * (2 * normals @ towards).clip(0.05, 1)
     weights[[*LEFT_EYE, *RIGHT_EYE, *INNER_LIPS, *OUTER_LIPS]] *= settings.contours
     weights[list(OVAL)] *= towards[2] ** 8
     variance = settings.landmark_sigma**2 + look.pixel**2
     scale = max(4 * variance, 4 * float(np.median(np.square(errors).sum(1))))
-    weights *= towards[2] ** 4 / variance / (1 + np.square(errors).sum(1) / scale)
+    weights *= look.squareness / variance / (1 + np.square(errors).sum(1) / scale)
     return LandmarkRows(errors, weights, by_place, by_values)
 
 

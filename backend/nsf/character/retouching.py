@@ -26,7 +26,7 @@ def retouched(colors: Tensor, texels: Coverage, seen: bool) -> Tensor:
     polar, around = eye_angles(points[eye], plain)
     iris, white = _eye_palette(result[eye], polar, around) if seen else (np.array(BROWN), np.array(WHITE))
     result[eye] = eye_colors(polar, around, iris, white)
-    result[mouth] = mouth_colors(points[mouth], faces[mouth], plain) * (0.65 + 0.35 * white @ LUMA / (WHITE @ LUMA))
+    result[mouth] = mouth_colors(points[mouth], faces[mouth], plain) * (0.3 + 0.7 * white @ LUMA / (WHITE @ LUMA))
     marks = plain.at_landmarks(plain.mesh.vertices).numpy()
     lids = texels.of_vertices(_unfolding(plain))[:, 0].numpy()
     result[skin] = _clean_skin(result[skin], points[skin], lids[skin], marks)

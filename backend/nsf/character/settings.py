@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class FaceSettings:
     # Which photos are looked at
     frontal: float = 0.45  # The cosine of the angle from the camera within which the face's landmarks are reliable.
+    exact: tuple[float, float] = (0.7, 0.9)  # The same, over which they come to be surer than the tracked pose.
     rate: float = 15.0  # Photos a second. A blink lasts two of them.
     shape_looks: int = 12  # Photos that decide the face's shape.
     independent_looks: float = 3.0  # The model errs alike on one face, so more photos are worth no more than these.
@@ -16,7 +17,7 @@ class FaceSettings:
     landmarks_worth: float = 150.0  # Independent measurements. Neighbours err together.
     contours: float = 4.0  # The weight of the lids' and lips' edges, which are seen, against the cheeks, which are not.
     depth_sigma: float = 0.002  # Of the fused face, to which the depth's own blur is added.
-    depth_worth: float = 60.0  # Independent measurements.
+    depth_worth: float = 350.0  # Independent measurements.
 
     # The priors
     identity_sigma: tuple[float, float] = (0.4, 1.3)  # In the template's deviations: from depth alone, and with photos.
@@ -30,12 +31,12 @@ class FaceSettings:
     jaw_cost: float = 25.0  # Likewise for a long chin and an open mouth.
     rare_sigma: float = 0.15  # Of the others.
     lopsided_sigma: float = 0.12  # Between a key's left and right.
-    sharp_pose: tuple[float, float] = (0.012, 0.003)  # Of the neck's and head's turn and the face's place, as tracked.
+    sharp_pose: tuple[float, float] = (0.012, 0.001)  # Of the neck's and head's turn and the face's place, as tracked.
     rough_pose: tuple[float, float] = (0.2, 0.008)  # The same in smooth depth.
     worst_misfit: float = 0.008  # Of a photo's landmarks. With more, the model has taken something else for the face.
 
     # What the template's shapes cannot express
-    warp_width: float = 0.012  # Over which a landmark moves the skin: about a lip's height.
+    warp_widths: tuple[float, ...] = (0.012, 0.004)  # Over which a landmark moves the skin: a lip, and then a lid.
     warp_sigma: float = 0.001
     follow_width: float = 0.008  # The smallest bump of the fused surface that cheeks and forehead take on.
     features: tuple[float, float] = (0.008, 0.028)  # From the eyes, nose and lips, over which they begin to.

@@ -122,7 +122,7 @@ def followed_face(character: Character, looks: Looks, track: Track, times: np.nd
         for values, steady, otherwise in zip((turns, shown), STEADY, (0, np.median(shown, 0)), strict=True)
     )
     if track.still:
-        expressions = np.tile(np.median(shown, 0), (len(times), 1))
+        expressions = np.tile(np.average(shown, 0, [looks[frame].squareness for frame in frames]), (len(times), 1))
     neck, head = (above @ matrices(turn) @ above.swapaxes(1, 2) for turn in np.split(turns, 2, 1))
     chain = np.stack([above, neck @ world[:, NECK[0]], neck @ head @ world[:, NECK[1]]], 1)
     if track.given is None:
