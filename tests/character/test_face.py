@@ -67,7 +67,9 @@ def look_at(character, yaw, **amounts):
         character.mesh.joints[SMPL.group("neck")].numpy() @ turn.T + head[:, 3],
     )
     irises = np.stack([rays[list(eye)].mean(0) for eye in (LEFT_EYE, RIGHT_EYE)])
-    return Look(rays, irises, 0.001, head, pivots, SETTINGS.sharp_pose, np.zeros(VALUES))
+    return Look(
+        rays, irises, 0.03 * amounts.get("jawOpen", 0), 0.001, head, pivots, SETTINGS.sharp_pose, np.zeros(VALUES)
+    )
 
 
 def fitted(surface, looks):

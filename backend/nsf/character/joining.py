@@ -109,8 +109,11 @@ def _with_round_eyes(character: Character) -> Character:
     for side, name, lids in zip(("Left", "Right"), FACE_JOINTS[1:], (LEFT_EYE, RIGHT_EYE), strict=True):
         joint, blink = CHARACTER[name], ARKIT.index(f"eyeBlink{side}")
         ball, usual = plain.mesh.weights[:, joint] > 0.99, plain.mesh.vertices - plain.mesh.joints[joint]
-        joints[joint] = centre = vertices[ball].mean(0)
+        centre = vertices[ball].mean(0)
         radius, usual_radius = (each.norm(dim=1).mean() for each in (vertices[ball] - centre, usual[ball]))
+        own_lids, usual_lids = (character.at_landmarks(each)[list(lids), :2].mean(0) for each in (vertices, usual))
+        centre[:2] = own_lids - usual_lids  # So that it looks straight out from between them.
+        joints[joint] = centre
         vertices[ball] = centre + usual[ball] * radius / usual_radius
         keys[:, ball[head]] = plain.expressions[:, ball[head]] * radius / usual_radius
 

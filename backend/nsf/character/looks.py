@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from nsf.body.face import ARKIT
-from nsf.character.landmarks import INNER_LIPS, LEFT_EYE, OUTER_LIPS, OVAL, RIGHT_EYE
+from nsf.character.landmarks import CHEEKS, INNER_LIPS, LEFT_EYE, OUTER_LIPS, OVAL, RIGHT_EYE
 from nsf.character.settings import FaceSettings
 
 # Landmarks say nothing of the eyeballs and the tongue, and the last two undo what others do.
@@ -18,6 +18,9 @@ SEEN_KEYS = [index for index, name in enumerate(ARKIT) if not name.startswith(_U
 MOVES = 8  # A look's unknowns before those keys: the neck's turn, the head's, and a shift across the image.
 LONGEST_TURN = 0.2  # Radians in one step, over which a turn is still about linear.
 VALUES = MOVES + len(SEEN_KEYS)
+FULL_GAPE = 0.03  # Metres between the teeth at a `jawOpen` of 1.
+TEETH = (0.55, 0.8)  # The brightness for the cheeks', over which the mouth's inside goes over into teeth.
+_JAW = MOVES + SEEN_KEYS.index(ARKIT.index("jawOpen"))
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Look:
     """(468, 2): each landmark's x and y for a depth of 1."""
     irises: np.ndarray
     """(2, 2): the same for the left and the right iris."""
+    gape: float
+    """Metres between the teeth. The landmarks alone cannot tell an open jaw from bared teeth."""
     pixel: float
     """Metres across a pixel, at the face."""
     head: np.ndarray
@@ -44,7 +49,16 @@ class Look:
     ) -> "Look":  # fmt: skip
         """Not yet solved, for landmarks at `points` (468, 2). They, `focal` (2,) and `centre` (2,) are in pixels."""
         irises = np.stack([_darkest(photo, points[list(lids)]) for lids in (LEFT_EYE, RIGHT_EYE)])
-        return Look((points - centre) / focal, (irises - centre) / focal, pixel, head, pivots, sigmas, np.zeros(VALUES))
+        return Look(
+            (points - centre) / focal,
+            (irises - centre) / focal,
+            pixel * _gape(photo, points),
+            pixel,
+            head,
+            pivots,
+            sigmas,
+            np.zeros(VALUES),
+        )
 
     @property
     def turns(self) -> np.ndarray:
@@ -87,9 +101,22 @@ class Look:
 def _darkest(photo: np.ndarray, lids: np.ndarray) -> np.ndarray:
     """The middle (2,) of the dark part of the line between the `lids` (16, 2)."""
     line = (lids[1:8] + lids[:8:-1]) / 2
-    places = np.linspace(line[:-1], line[1:], 4, endpoint=False).reshape(1, -1, 2).astype(np.float32)
-    grey = cv2.remap(photo, places, None, cv2.INTER_LINEAR)[0].mean(1)  # type: ignore[call-overload]
-    return np.average(places[0], 0, (grey.max() - grey) ** 3 + 1)
+    places = np.linspace(line[:-1], line[1:], 4, endpoint=False).reshape(-1, 2)
+    grey = _greys(photo, places)
+    return np.average(places, 0, (grey.max() - grey) ** 3 + 1)
+
+
+def _gape(photo: np.ndarray, points: np.ndarray) -> float:
+    """Pixels between the middles of the lips that are much darker than the cheeks."""
+    upper, lower = points[list(INNER_LIPS[4:7])], points[list(INNER_LIPS[16:13:-1])]
+    grey = _greys(photo, np.linspace(upper, lower, 12).reshape(-1, 2)) / (
+        _greys(photo, points[list(CHEEKS)]).mean() + 1
+    )
+    return float(np.interp(grey, TEETH, (1, 0)).mean() * np.linalg.norm(upper - lower, axis=1).mean())
+
+
+def _greys(photo: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return cv2.remap(photo, *places.T[:, None].astype(np.float32), cv2.INTER_LINEAR)[0].mean(1)
 
 
 @dataclass(frozen=True)
@@ -139,14 +166,15 @@ def look_prior(look: Look, settings: FaceSettings) -> np.ndarray:
     """The precision matrix of `Look.values`."""
     precision = _expression_prior(settings).copy()
     precision[range(MOVES), range(MOVES)] = np.repeat(look.sigmas, [6, 2]) ** -2.0
+    precision[_JAW, _JAW] = (FULL_GAPE / (settings.landmark_sigma + 0.2 * look.gape)) ** 2
     return precision
 
 
 def prior_slope(look: Look, settings: FaceSettings) -> np.ndarray:
     """The prior's gradient. Its linear part leaves most keys at 0, and lets the few that are needed go far."""
-    costs = dict.fromkeys(("eyeBlinkLeft", "eyeBlinkRight"), settings.blink_cost) | {"jawOpen": settings.jaw_cost}
-    linear = [costs.get(ARKIT[key], settings.key_cost) for key in SEEN_KEYS]
-    return look_prior(look, settings) @ look.values + np.pad(linear, (MOVES, 0))
+    costs = [settings.blink_cost if "Blink" in ARKIT[key] else settings.key_cost for key in SEEN_KEYS]
+    away = look.values - (np.arange(VALUES) == _JAW) * look.gape / FULL_GAPE
+    return look_prior(look, settings) @ away + np.pad(costs, (MOVES, 0))
 
 
 @cache

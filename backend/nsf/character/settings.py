@@ -28,10 +28,9 @@ class FaceSettings:
     expression_sigma: float = 0.5  # Of the keys that people use all the time.
     key_cost: float = 1.5  # Of a whole key, which leaves most at 0.
     blink_cost: float = 8.0  # Narrow eyes are then a shape, and shut ones a blink.
-    jaw_cost: float = 25.0  # Likewise for a long chin and an open mouth.
     rare_sigma: float = 0.15  # Of the others.
     lopsided_sigma: float = 0.12  # Between a key's left and right.
-    sharp_pose: tuple[float, float] = (0.012, 0.001)  # Of the neck's and head's turn and the face's place, as tracked.
+    sharp_pose: tuple[float, float] = (0.018, 0.0005)  # Of the neck's and head's turn and the face's place, as tracked.
     rough_pose: tuple[float, float] = (0.2, 0.008)  # The same in smooth depth.
     worst_misfit: float = 0.008  # Of a photo's landmarks. With more, the model has taken something else for the face.
 
