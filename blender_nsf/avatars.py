@@ -11,11 +11,12 @@ import numpy as np
 from nsf.core.errors import NsfError
 from nsf.protocol.avatars import BasisKeys, Character, KeyWeights, MakeRig, Offsets
 from nsf.protocol.captures import Fit
+from nsf.protocol.cloth import Garment
 from nsf.protocol.exports import ChooseKeys
 
 from .client import Backend, BackendLost, Steps, run
 from .key_algebra import fewest_keys, within_zero_to_one
-from .scene import keys, skeleton
+from .scene import garment, keys, momentum, skeleton
 from .scene.avatar import SceneAvatar, State, add_avatar, out_of_edit_mode
 from .scene.objects import with_mesh
 from .session import Session
@@ -61,9 +62,9 @@ def go_live(avatar: SceneAvatar) -> None:
     avatar.record.pop("shown", None)
 
 
-def show_pose(session: Session, avatar: SceneAvatar, rotations: np.ndarray) -> None:
-    """Fill the live key for joint `rotations` (24, 3, 3). A backend that fails is given one successor."""
-    request = Offsets(avatar.rig, rotations)
+def show_pose(session: Session, avatar: SceneAvatar, rotations: np.ndarray, scene: bpy.types.Scene) -> None:
+    """Fill the live key for joint `rotations` (24, 3, 3) now. A backend that fails is given one successor."""
+    request = Offsets(avatar.rig, *momentum.trail(avatar.body.data, avatar.armature, rotations, scene))
     try:
         offsets = run(opened(session, avatar)).ask(request, POSE_PATIENCE).values
     except BackendLost:
@@ -109,11 +110,26 @@ def baked_copy(session: Session, avatar: SceneAvatar, frames: range, count: int 
         yield
 
 
+def split_garment(session: Session, avatar: SceneAvatar) -> bpy.types.Object:
+    """The skirt or the coat's tail as an object for Blender's cloth solver."""
+    if garment.GARMENT in avatar.body.modifiers:
+        remedy = f'To do it again, delete the modifier "{garment.GARMENT}" first.'
+        raise NsfError("has had its garment split off already.", remedy, file=avatar.body.name)
+    backend = run(opened(session, avatar))
+    vertices = backend.ask(Garment(avatar.rig)).values
+    if not len(vertices):
+        raise NsfError(
+            "wears no skirt, dress or long coat.", "Other clothes are part of its skin.", file=avatar.body.name
+        )
+    _check_size(avatar, len(backend.ask(Offsets(avatar.rig, skeleton.joint_rotations(avatar.armature)[None])).values))
+    return garment.split_off(avatar.body, vertices)
+
+
 def _basis_keys(session: Session, avatar: SceneAvatar, frames: range) -> tuple[np.ndarray, np.ndarray]:
     """Their offsets (K, V, 3), and their weights (T, K) over the `frames`."""
-    rotations = skeleton.joint_rotations(avatar.armature, skeleton.sample(avatar.armature, frames).pose)
+    request = KeyWeights(avatar.rig, *momentum.sampled(avatar.body.data, avatar.armature, frames))
     backend = run(opened(session, avatar))
-    return backend.ask(BasisKeys(avatar.rig)).values, backend.ask(KeyWeights(avatar.rig, rotations)).values
+    return backend.ask(BasisKeys(avatar.rig)).values, backend.ask(request).values[-len(frames) :]
 
 
 def _add(session: Session, data: bytes, source: Path, mesh: str) -> Steps[SceneAvatar]:

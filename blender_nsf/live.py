@@ -16,11 +16,10 @@ from nsf.core.errors import NsfError
 from . import avatars
 from .client import Job, Steps, run
 from .installed import session
-from .scene import bones, keys, materials, skeleton
+from .scene import bones, keys, materials, momentum, skeleton
 from .scene.avatar import SceneAvatar, State, all_avatars
 from .scene.modifiers import skin_of
 
-SAME_POSE = 2e-5  # Between entries of rotation matrices: rounding, and a micrometre of cloth.
 RETRY_AFTER = 10.0  # Seconds for which the viewport leaves a failing avatar alone.
 
 
@@ -48,10 +47,10 @@ def before_frame(scene: bpy.types.Scene, *_: object) -> None:
         if scene.objects.get(avatar.body.name) == avatar.body:
             with _reporting(avatar):
                 uid = avatar.body.data.session_uid
-                memory.expected[uid] = skeleton.keyed_rotations(avatar.armature, scene.frame_current_final)
+                memory.expected[uid] = skeleton.keyed_rotations(avatar.armature, [scene.frame_current_final])[0]
                 if uid in memory.follows_action:
                     memory.follows_action.remove(uid)  # Earned anew on each frame, so hidden avatars cost nothing.
-                    _show(avatar, memory.expected[uid])
+                    _show(avatar, memory.expected[uid], scene)
                     for depsgraph in _viewports(avatar, scene):
                         keys.pass_on(avatar.body.data, depsgraph)
 
@@ -67,9 +66,9 @@ def after_update(scene: bpy.types.Scene, depsgraph: bpy.types.Depsgraph) -> None
         with _reporting(avatar):
             rotations = skeleton.joint_rotations(avatar.armature.evaluated_get(depsgraph))
             uid = avatar.body.data.session_uid
-            if (expected := memory.expected.pop(uid, None)) is not None and _same(expected, rotations):
+            if (expected := memory.expected.pop(uid, None)) is not None and momentum.same(expected[1:], rotations[1:]):
                 memory.follows_action.add(uid)
-            _show(avatar, rotations)
+            _show(avatar, rotations, scene)
             if keys.pass_on(avatar.body.data, depsgraph):
                 is_viewport = depsgraph in _viewports(avatar, scene)
                 avatar.armature.update_tag(refresh={"OBJECT"}) if is_viewport else avatar.body.data.update_tag()
@@ -133,22 +132,22 @@ def _viewports(avatar: SceneAvatar, scene: bpy.types.Scene) -> list[bpy.types.De
     return [layer.depsgraph for layer in layers if layer.depsgraph]
 
 
-def _same(rotations: np.ndarray, others: np.ndarray) -> bool:
-    """The pelvis aside, since turning the whole body changes nothing."""
-    return bool(np.abs(rotations[1:] - others[1:]).max() < SAME_POSE)
-
-
-def _show(avatar: SceneAvatar, rotations: np.ndarray) -> None:
+def _show(avatar: SceneAvatar, rotations: np.ndarray, scene: bpy.types.Scene) -> None:
     """The pose shown is noted beside the key, so that undo takes both back together."""
     mesh, shown = avatar.body.data, avatar.record.get("shown")
-    if mesh.is_editmode or (shown and _same(np.reshape(shown, rotations.shape), rotations)) or _resting(avatar):
+    pose = np.concatenate([rotations[1:].ravel(), momentum.moment(mesh, avatar.armature, rotations, scene)])
+    if (
+        mesh.is_editmode
+        or (shown and len(shown) == len(pose) and momentum.same(np.array(shown), pose))
+        or _resting(avatar)
+    ):
         return
     if keys.LIVE not in mesh.shape_keys.key_blocks:
         raise NsfError(f'its shape key "{keys.LIVE}" is gone.', 'Press "Bake", then "Go live".', file=avatar.body.name)
     if mesh.users > 1 + mesh.use_fake_user:
         raise NsfError("shares its mesh with another object.", "Make it single-user.", file=avatar.body.name)
-    avatars.show_pose(session, avatar, rotations)
-    avatar.record["shown"] = rotations.ravel().tolist()
+    avatars.show_pose(session, avatar, rotations, scene)
+    avatar.record["shown"] = pose.tolist()
 
 
 def _resting(avatar: SceneAvatar) -> bool:

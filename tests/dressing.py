@@ -2,26 +2,61 @@
 
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import torch
 
+from nsf.avatar.avatar import Avatar
+from nsf.body.canonical import to_canonical
+from nsf.body.layers import join_layers, on_sheet
 from nsf.body.model import built_in_body
 from nsf.body.skinning import pose_bones, skin
+from nsf.field.cloth.prior import simulate_drape
+from nsf.field.separable.field import SeparableField
+from nsf.field.settings import ClothSettings
+from nsf.field.training.descent import seeded
 from nsf.frames_file import Frames
-from nsf.fusion.garments.skirt import Skirt, with_skirt
+from nsf.fusion.garments.layering import tucked_in
+from nsf.fusion.garments.sheet import COLUMNS, ROW, WAIST, hull_radii, hung
+from nsf.fusion.meshes import remesh
+from nsf.fusion.settings import FusionSettings
 from nsf.geometry.rotations import to_matrix
 from nsf.simulate.filming import Studio, simulate_capture
 from nsf.simulate.moves import guided_turn
 from nsf.texture.atlas import to_texture, unwrap
 
 BODY = built_in_body()
-PLAIN = Skirt.plain(BODY.joints, 0.5)
-SKIRT = replace(PLAIN, radius=1.15 * PLAIN.radius, hem=torch.tensor([0.5, 0.02, 0]))
 
 
 @cache
-def dress():
-    return with_skirt(BODY, BODY, SKIRT, 256)
+def dress(hem=0.5, flare=0.16, opening=0):
+    """Down to the height `hem`, which is 2 cm higher in front. So many columns to each side of the front are open."""
+    top, columns = float(BODY.joints[0, 1]) + WAIST, torch.arange(COLUMNS)
+    drops = ROW * torch.arange(int((top - hem) / ROW) + 3)[:, None]
+    lengths = (top - hem - 0.02 * (columns * (2 * torch.pi / COLUMNS)).cos()) / ROW
+    lengths[torch.minimum(columns, COLUMNS - columns) < opening] = 8
+    sheet = hung(hull_radii(BODY, top - drops) + flare * drops, lengths, BODY)
+    return tucked_in(join_layers(BODY, sheet), FusionSettings())
+
+
+def draped(mesh, looseness, poses=383):
+    """A field that is nothing but the drape of `mesh`, as though it had been captured with the arms half down."""
+    captured = torch.from_numpy(guided_turn(20, BODY.joints.numpy()).poses)
+    field = SeparableField(to_canonical(mesh), mesh.faces).requires_grad_(False)
+    for part in field.decoder.basis[-1].parameters():
+        part.zero_()
+    with seeded(torch.device("cpu"), 0):
+        field.drape = simulate_drape(mesh, looseness, captured, ClothSettings(poses=poses))
+    return field
+
+
+def dressed_avatar(hem=0.5):
+    """On the coarsest mesh, and with no fit."""
+    mesh, plain = remesh(dress(hem), BODY, "128"), Avatar.load(Path(__file__).parent / "avatar/version2.nsf")
+    field = draped(mesh, (mesh.vertices[:, 1] < 0.8) * on_sheet(mesh) * 1.0)
+    fitted = replace(plain.fitted, history=torch.zeros(len(plain.fitted.states), field.drape.history_size))
+    parts = {"resolution": 128, "mesh": "128", "uv": None, "texture": None}
+    return replace(plain, surface=mesh, body=BODY, field=field, fitted=fitted, **parts)
 
 
 def write_dress_capture(folder, frames, width=320, height=288):

@@ -32,6 +32,7 @@ from .maps import set_maps
 from .materials import image_like, pack_paint, packed_image, swap_images, texture_of
 from .meshes import bare_mesh, first_triangles, new_mesh, set_weights, take_geometry
 from .modifiers import skin_of
+from .momentum import add_slider
 from .objects import leave_edit_modes, linked
 from .skeleton import key_clip
 
@@ -229,6 +230,8 @@ def _note_source(body: bpy.types.Object, data: bytes, mesh: str, character: Char
         text[character.rig] = character.layout
     record = {"version": VERSION, "file": text, "mesh": mesh, "rig": character.rig, "state": State.BAKED.value}
     body.data[RECORD].update(record | {"report": "\n".join(character.report)})
+    if character.loose:
+        add_slider(body.data)
 
 
 def _text_for(name: str, data: bytes) -> bpy.types.Text:

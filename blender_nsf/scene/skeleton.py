@@ -1,10 +1,10 @@
 """An armature in motion: keying it, sampling it, and reading the joints' rotations back from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import bpy
 import numpy as np
-from mathutils import Quaternion
 
 from nsf.body.skeleton import CHARACTER, SMPL, Skeleton
 from nsf.core.errors import NsfError
@@ -33,17 +33,27 @@ def unscaled(matrices: np.ndarray) -> np.ndarray:
     return axes / np.linalg.norm(axes, axis=-2, keepdims=True).clip(min=1e-12)
 
 
-def keyed_rotations(armature: bpy.types.Object, frame: float) -> np.ndarray:
-    """What `joint_rotations` will give on `frame`, provided that the action's quaternions alone make the pose."""
+def keyed_rotations(armature: bpy.types.Object, frames: Sequence[float] | np.ndarray) -> np.ndarray:
+    """What `joint_rotations` will give on `frames`, provided that the action's quaternions alone make the pose."""
     names = bone_names(armature)
     axes, bones = rest_of(armature, names)[:, :3, :3], [armature.pose.bones[name] for name in names]
-    paths = {bone.path_from_id("rotation_quaternion"): joint for joint, bone in enumerate(bones)}
-    quaternions, channels = [list(bone.rotation_quaternion) for bone in bones], channels_of(armature)
-    for curve in channels.fcurves if channels else ():
-        if (joint := paths.get(curve.data_path)) is not None:
-            quaternions[joint][curve.array_index] = curve.evaluate(frame)
-    local = np.array([Quaternion(each).normalized().to_matrix() for each in quaternions], np.float32)
+    turns = keyed_values(armature, bones, "rotation_quaternion", frames)
+    turns /= np.linalg.norm(turns, axis=-1, keepdims=True).clip(min=1e-12)
+    cross = np.cross(np.eye(3, dtype=np.float32), turns[..., None, 1:])
+    local = np.eye(3, dtype=np.float32) + 2 * (turns[..., :1, None] * cross + cross @ cross)
     return axes @ local @ axes.swapaxes(-1, -2)
+
+
+def keyed_values(
+    armature: bpy.types.Object, owners: Sequence[bpy.types.bpy_struct], name: str, frames: Sequence[float] | np.ndarray
+) -> np.ndarray:
+    """(T, N, C): a property of the armature or its bones by the action's curves, or else as it is now."""
+    values = np.tile(np.array([getattr(owner, name) for owner in owners], np.float32), (len(frames), 1, 1))
+    paths, times = {owner.path_from_id(name): index for index, owner in enumerate(owners)}, list(map(float, frames))
+    for curve in channels.fcurves if (channels := channels_of(armature)) else ():
+        if (index := paths.get(curve.data_path)) is not None and not curve.mute:
+            values[:, index, curve.array_index] = list(map(curve.evaluate, times))
+    return values
 
 
 def key_clip(armature: bpy.types.Object, clip: Clip, name: str) -> np.ndarray:

@@ -6,6 +6,7 @@ from . import (
     acting,
     asking,
     avatar_operators,
+    cloth,
     export_operator,
     motion_operators,
     panels,
@@ -30,6 +31,7 @@ CLASSES = (
     export_operator.NSF_OT_export,
     *panels.CLASSES,
     *acting.CLASSES,
+    *cloth.CLASSES,
 )
 
 

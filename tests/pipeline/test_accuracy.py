@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import nsf
-from dressing import BODY, dress, write_dress_capture
+from dressing import dress, write_dress_capture
+from nsf.body.layers import on_sheet
 from nsf.evaluate import evaluate
 from nsf.frames_file import load_truth
 from nsf.geometry.mesh import interpolate
@@ -43,9 +44,9 @@ def test_trousers_with_colour(trousers):
 
 
 def test_a_skirt(tmp_path):
-    folder, heights = write_dress_capture(tmp_path / "capture", 48), dress().vertices[:, 1]
+    folder, heights = write_dress_capture(tmp_path / "capture", 32), dress().vertices[:, 1]
     avatar = nsf.fit_avatar(folder)
-    skirt, found = (heights > 0.53) & (heights < BODY.joints[0, 1]), scores(avatar, folder)
+    skirt, found = on_sheet(dress()) & (heights > 0.53), scores(avatar, folder)
     assert posed_error(avatar.rig(), avatar, folder, skirt) < 0.0032
     assert found.iou > 0.93 and found.nc > 0.94 and found.psnr > 18.5
 

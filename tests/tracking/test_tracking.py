@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-import trimesh
 
-from dressing import SKIRT, dress
+from dressing import dress
 from filming import BODY, CAMERA, against, film, joint_errors, standing
 from nsf.body.clip import Motion
 from nsf.body.kinematics import forward, matrices
@@ -16,9 +15,6 @@ from nsf.body.skeleton import SMPL
 from nsf.body.skinning import skin, transform
 from nsf.capture.recording import Capture
 from nsf.core.progress import SILENT
-from nsf.fusion.garments.hem import find_hem
-from nsf.fusion.garments.skirt import Skirt, fit_skirt, with_skirt
-from nsf.fusion.settings import FusionSettings
 from nsf.geometry.camera import Camera
 from nsf.pipeline.body import track_body
 from nsf.pipeline.presets import Preset
@@ -35,7 +31,7 @@ from nsf.tracking.smooth import smoothed
 from nsf.tracking.subject import make_subject
 from nsf.tracking.track import Track
 
-SETTINGS, FUSION = TrackingSettings(), FusionSettings()
+SETTINGS = TrackingSettings()
 
 
 def find_poses(registration):
@@ -135,31 +131,15 @@ def test_stature_is_found_with_the_legs_out_of_the_picture():
     ) == pytest.approx(float(BODY.vertices[:, 1].max()), abs=0.13)
 
 
-@pytest.mark.parametrize("apart", [-0.04, 0.1])
-def test_a_skirt_is_told_from_trousers_however_the_legs_stand(apart):
-    states, frames = standing([0, 0.4, 3.0, 3.5]), torch.arange(4)
-    states[:, 1 + SMPL["left_hip"], 2], states[:, 1 + SMPL["right_hip"], 2] = apart, -apart
-    assert find_hem(BODY, film(states), frames, states, FUSION) is None
-    assert find_hem(BODY, film(states, dress()), frames, states, FUSION) == pytest.approx(0.5, abs=0.07)
-
-
 def test_legs_stand_inside_a_long_dress_and_do_not_reach_for_it():
-    states, cone = standing(np.linspace(0, 5.5, 8)), Skirt.plain(BODY.joints, 0.16)
-    observations = film(states, with_skirt(BODY, BODY, replace(cone, radius=0.85 * cone.radius), 256))
+    states = standing(np.linspace(0, 5.5, 8))
+    observations = film(states, dress(0.16, 0.1))
     tracked, hem = track_body(BODY, observations, None, Preset(thorough=False), SILENT)
     joints, knees = tracked.subject.bare.joints, [SMPL["left_knee"], SMPL["right_knee"]]
     found, true = (
         transform(state_bones(s, j), j)[:, knees] for s, j in ((tracked.track.states, joints), (states, BODY.joints))
     )
     assert hem == pytest.approx(0.16, abs=0.07) and (found - true).norm(dim=2).median() < 0.07
-
-
-def test_a_skirt_is_measured_from_a_turn():
-    states = standing(np.linspace(0, 6, 16))
-    states[:, 1 + SMPL["left_hip"], 0] = -0.2 + 0.3 * torch.sin(torch.arange(16.0))
-    found = fit_skirt(against(film(states, dress())), torch.arange(16), states, 0.57, FUSION)
-    assert (found.hem - SKIRT.hem).abs().max() < 0.015 and found.outside(SKIRT.rim()).abs().max() < 0.015
-    assert trimesh.Trimesh(dress().vertices, dress().faces, process=False).is_volume
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 9])

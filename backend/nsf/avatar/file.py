@@ -37,6 +37,13 @@ class Fitted:
     fingers: Tensor | None = None
     expressions: Tensor | None = None
     """Like `fingers`, as in a `Motion`, and on the host."""
+    history: Tensor | None = None
+    """What the states up to each one do to loose clothes. It is kept because it needs the capture's floor."""
+
+    def history_at(self, numbers: Sequence[int], wanted: ArrayLike) -> Tensor | None:
+        """As `motion`, from the nearest state, on the host."""
+        nearest = np.interp(np.asarray(wanted, float), numbers, np.arange(len(numbers))).round().astype(int)
+        return None if self.history is None else self.history.cpu()[torch.from_numpy(nearest)]
 
     def motion(self, numbers: Sequence[int], wanted: ArrayLike, fps: float) -> Motion:
         """In the capture's `wanted` frames. Those not among the states' `numbers` are interpolated, or held."""
@@ -78,6 +85,7 @@ class AvatarData:
     def save(self, path: str | Path) -> None:
         arrays = _packed(self.surface, "surface") | _packed(self.body, "body")
         arrays |= within("field", self.field.state_dict())
+        arrays |= {} if self.fitted.history is None else {"history": self.fitted.history}
         arrays |= {"poses": torch.from_numpy(self.performance.poses), "fitted": self.fitted.states}
         arrays["translations"] = torch.from_numpy(self.performance.translations)
         arrays |= within("performance", _acting(self.performance))
@@ -198,7 +206,7 @@ def _unpacked(facts: dict[str, Any], arrays: dict[str, Tensor]) -> AvatarData:
     _check_mesh(state["vertices"], state["faces"])
     kind = {"default": SeparableField, "paper": PaperField}[facts["decoder"]]
     field = kind(state["vertices"], state["faces"]).requires_grad_(False).eval()
-    field.load_state_dict(state)
+    field.restore(state)
     field.keeps_volume = bool(facts["keeps_volume"])
     character = grafted = None
     if parts := under("character", arrays):
@@ -212,7 +220,8 @@ def _unpacked(facts: dict[str, Any], arrays: dict[str, Tensor]) -> AvatarData:
     poses, states = arrays["poses"].view(-1, len(SMPL), 3).numpy(), arrays["fitted"].view(-1, 1 + len(SMPL), 3)
     acting = {name: part.numpy() for name, part in _acted(under("performance", arrays), len(poses)).items()}
     motion = Motion(poses, np.reshape(arrays["translations"].numpy(), (len(poses), 3)), float(facts["fps"]), **acting)
-    fitted = Fitted(facts["fingerprint"], states, **_acted(under("fitted", arrays), len(states)))
+    history = field.drape and arrays["history"].view(len(states), field.drape.history_size)
+    fitted = Fitted(facts["fingerprint"], states, **_acted(under("fitted", arrays), len(states)), history=history)
     edits, report = _edits(under("edits", arrays), grafted or surface, resolution), Report(**facts["report"])
     return AvatarData(
         surface, resolution, facts["mesh"], body, field, uv, texture, motion, fitted, report, edits, character, grafted

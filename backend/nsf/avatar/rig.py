@@ -10,12 +10,14 @@ from torch.nn.functional import pad
 
 from nsf.body.clip import Motion
 from nsf.body.expressions import Expressions
+from nsf.body.layers import on_sheet
 from nsf.body.model import Body
 from nsf.body.playback import KeyTable, SkinTable
 from nsf.body.skeleton import CHARACTER, SMPL, TWISTS, Skeleton
 from nsf.body.skinning import pose_bones
 from nsf.body.twist import twist_poses
-from nsf.field.surface import SurfaceField
+from nsf.field.cloth.drape import Drape
+from nsf.field.surface import KeyEncoder, SurfaceField
 from nsf.geometry.rotations import to_matrix
 from nsf.texture.normal_map import bake_normal_map
 from nsf.texture.roughness import bake_roughness_map
@@ -57,45 +59,65 @@ class Rig:
     quads: int = 0
     """How many pairs of faces, from the first on, are the halves (a, b, c) and (a, c, d) of a quad."""
     garment: Tensor | None = None
-    """(V,) bool: the vertices of a loose garment."""
+    """(V,) bool: the vertices of a skirt or a coat's tail, which is an open sheet of its own."""
+    momentum: float = 1.0
+    """How much loose clothes lag, swing and flare in a motion: 0 for not at all, and 1 as in the capture."""
 
     @staticmethod
     def of(surface: Body, field: SurfaceField, uv: Tensor | None = None, texture: Tensor | None = None) -> "Rig":
         """`surface` with the shape keys that `field` gives it."""
         keys, encoder = field.bake(surface)
-        parts = surface.joints, surface.vertices, surface.faces, surface.weights
-        return Rig(*parts, keys, encoder, uv, texture, surface.skeleton)
+        parts, sheet = (surface.joints, surface.vertices, surface.faces, surface.weights), on_sheet(surface)
+        return Rig(*parts, keys, encoder, uv, texture, surface.skeleton, garment=sheet if sheet.any() else None)
 
     def with_keys(self, further: Sequence[tuple[Tensor, Callable[[Tensor], Tensor]]]) -> "Rig":
-        """With `further` sets of keys after its own, each beside its encoder."""
-        keys, encoders = zip((self.keys, self.encoder), *further, strict=True)
-        return replace(
-            self, keys=torch.cat(keys), encoder=lambda turns: torch.cat([each(turns) for each in encoders], 1)
-        )
+        """With `further` sets of a field's rig's keys after its own, each beside its encoder."""
+        assert isinstance(self.encoder, KeyEncoder)
+        encoder = replace(self.encoder, further=(*self.encoder.further, *(each for _, each in further)))
+        return replace(self, keys=torch.cat([self.keys, *(keys for keys, _ in further)]), encoder=encoder)
 
-    @torch.no_grad()
-    def key_weights(self, poses: Tensor) -> Tensor:
-        """(T, K) for axis-angle `poses` (T, J, 3)."""
-        return self.encoder(to_matrix(poses[:, : len(SMPL)]))
-
-    def weights_of(self, motion: Motion) -> Tensor:
-        """The keys' weights (T, K) throughout a motion."""
-        return self.key_weights(self.poses_of(motion))
+    @property
+    def drape(self) -> Drape | None:
+        """What moves loose clothes, if there are any."""
+        return self.encoder.drape if isinstance(self.encoder, KeyEncoder) else None
 
     @property
     def key_names(self) -> list[str]:
-        return [f"clothes_{key:02}" for key in range(len(self.keys))]
+        """They begin with what a key does: `folds_`, `volume_`, `drape_` or `corrective_`."""
+        names = self.encoder.names if isinstance(self.encoder, KeyEncoder) else []
+        return [*names, *(f"corrective_{key:02}" for key in range(len(self.keys) - len(names)))]
 
-    def shaped(self, poses: Tensor, expressions: Tensor | None = None) -> Tensor:
+    @torch.no_grad()
+    def key_weights(self, poses: Tensor, history: Tensor | None = None) -> Tensor:
+        """(T, K) for axis-angle `poses` (T, J, 3) with y up. Each is a still pose, unless it has a `history`."""
+        return self.weights_for(to_matrix(poses[:, : len(SMPL)]), history)
+
+    def weights_for(self, rotations: Tensor, history: Tensor | None) -> Tensor:
+        """`key_weights` for `rotations` (T, 24, 3, 3)."""
+        return self.encoder(rotations, history) if isinstance(self.encoder, KeyEncoder) else self.encoder(rotations)
+
+    @torch.no_grad()
+    def history_of(self, motion: Motion) -> Tensor | None:
+        """(T, ...) what the poses up to each frame do to loose clothes. None if there are none."""
+        poses, translations = (self.vertices.new_tensor(each) for each in (motion.poses, motion.translations))
+        return self.drape.history(to_matrix(poses), translations, motion.fps, self.momentum) if self.drape else None
+
+    def weights_of(self, motion: Motion) -> Tensor:
+        """The keys' weights (T, K) throughout a motion, with its momentum."""
+        return self.key_weights(self.vertices.new_tensor(motion.poses), self.history_of(motion))
+
+    def shaped(self, poses: Tensor, expressions: Tensor | None = None, history: Tensor | None = None) -> Tensor:
         """Vertices (T, V, 3) with the offsets of `poses` (T, J, 3) and `expressions` (T, 52), before skinning."""
-        vertices = self._keys.mix(self.key_weights(poses)).add_(self.vertices)
+        vertices = self._keys.mix(self.key_weights(poses, history)).add_(self.vertices)
         if expressions is None or self.expressions is None:
             return vertices
         return self.expressions.add_to(vertices, expressions)
 
-    def posed(self, poses: Tensor, translations: Tensor, expressions: Tensor | None = None) -> Tensor:
+    def posed(
+        self, poses: Tensor, translations: Tensor, expressions: Tensor | None = None, history: Tensor | None = None
+    ) -> Tensor:
         """Vertices (T, V, 3) in `poses` (T, J, 3), with the pelvis at `translations` (T, 3)."""
-        return self.skin(self.shaped(poses, expressions), poses, translations)
+        return self.skin(self.shaped(poses, expressions, history), poses, translations)
 
     def skin(self, vertices: Tensor, poses: Tensor, translations: Tensor) -> Tensor:
         """Skin rest-pose `vertices` (T, V, 3) in place, and return them."""

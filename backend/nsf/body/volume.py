@@ -23,6 +23,7 @@ _TERMS = [
     for side in ("left", "right")
     for axes in products.split()
 ]
+VOLUME_NAMES = [f"volume_{SMPL.names[joint]}_{'xyz'[first]}{'xyz'[second]}" for joint, first, second in _TERMS]
 
 
 def volume_keys(points: Tensor, weights: Tensor, joints: Tensor) -> Tensor:

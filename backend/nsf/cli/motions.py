@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from nsf.core.errors import NsfError, Option
 from nsf.core.files import check_outputs, numbered
 from nsf.core.notes import note
 from nsf.export.vrm_meta import PERMISSIONS, VrmMeta
+from nsf.protocol.cloth import MOST_MOMENTUM
 
 if TYPE_CHECKING:
     import torch
@@ -51,6 +53,13 @@ def add_commands(commands: Commands) -> None:
         help="BVH, SMPL poses or joints, or a face take; several make several clips (default: the captured one)",
     )
     add_motion_options(moving)
+    moving.add_argument(
+        "--momentum",
+        type=_amount,
+        default=1.0,
+        metavar="X",
+        help=f"how much loose clothes swing, 0 to {MOST_MOMENTUM:g} (default: 1)",
+    )
     moving.add_argument("--face", type=Path, metavar="CSV", help="a Live Link Face take to lay over the motion")
     moving.add_argument("--face-start", type=float, default=0.0, metavar="SECONDS", help="when that take begins")
     licence = still.add_argument_group("VRM's licence, which by default allows nothing to others")
@@ -63,6 +72,12 @@ def add_commands(commands: Commands) -> None:
         help="; ".join(f"{word}: {label.lower()}" for word, label in PERMISSIONS.items()),
     )
     licence.add_argument("--licence-url", "--license-url", metavar="URL", help="further terms of your own")
+
+
+def _amount(text: str) -> float:
+    if not 0 <= float(text) <= MOST_MOMENTUM:
+        raise argparse.ArgumentTypeError(f"give a number from 0 to {MOST_MOMENTUM:g}")
+    return float(text)
 
 
 def _key_count(text: str) -> int:
@@ -123,7 +138,7 @@ def animate(options: argparse.Namespace) -> None:
     motion = next(iter(clips.values()))
 
     def write(device: "torch.device") -> None:
-        rig = _rig(avatar.to(device), options)
+        rig = replace(_rig(avatar.to(device), options), momentum=options.momentum)
         if rig.expressions is None and any(each.expressions is not None for each in clips.values()):
             note("This avatar has no face that moves, so only its head follows. Fit it again to give it one.")
         if kind == ".glb":

@@ -1,16 +1,22 @@
 """Features on the fusion shape, and a decoder that turns them and a pose into offsets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from nsf.body.canonical import to_canonical
+from nsf.body.layers import on_sheet
 from nsf.body.model import Body
 from nsf.body.skeleton import CHARACTER
-from nsf.body.volume import volume_keys, volume_weights
-from nsf.geometry.nearest import closest_triangles
+from nsf.body.volume import VOLUME_NAMES, volume_keys, volume_weights
+from nsf.core.tensor_files import under
+from nsf.field.cloth.drape import Drape
+from nsf.geometry.mesh import connected_components, interpolate
+from nsf.geometry.nearest import closest_triangles, nearest_points
+
+APART = 4.0  # Metres. A sheet lies close over the legs, so a search has it this far off.
 
 
 @dataclass(frozen=True)
@@ -33,18 +39,34 @@ class SurfaceField(nn.Module):
     faces: Tensor
     keeps_volume: bool = False
     """Whether the offsets were learned on top of the keys of `body.volume`."""
+    drape: Drape | None
+    """The keys of loose clothes, on top of which they were learned too."""
 
     def __init__(self, vertices: Tensor, faces: Tensor, features: Tensor) -> None:
         super().__init__()
         self.register_buffer("vertices", vertices)
         self.register_buffer("faces", faces)
-        self.features = nn.Parameter(features)
+        self.features, self.drape = nn.Parameter(features), None
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        """From a `state_dict`."""
+        self.drape = Drape.restored(parts, len(self.vertices)) if (parts := under("drape", state)) else None
+        self.load_state_dict(state)
 
     def locate(self, mesh: Body, chosen: Tensor | slice = slice(None)) -> Places:
         mesh = mesh.on_body_joints()
         points = to_canonical(mesh, chosen)
-        face, barycentrics = closest_triangles(points, self.vertices, self.faces, candidates=4)
+        shifted = points + APART * on_sheet(mesh)[chosen, None]
+        face, barycentrics = closest_triangles(shifted, self._layers_apart(), self.faces, candidates=4)
         return Places(points, mesh.weights[chosen], self.faces[face], barycentrics)
+
+    def from_mesh(self, mesh: Body, values: Tensor) -> Tensor:
+        """`values` (V, C) on the vertices of a fine `mesh`, at the carrier's."""
+        return values[nearest_points(self._layers_apart(), to_canonical(mesh) + APART * on_sheet(mesh)[:, None])[:, 0]]
+
+    def _layers_apart(self) -> Tensor:
+        components = connected_components(self.faces, len(self.vertices))
+        return self.vertices + APART * (components != components[:1])[:, None]
 
     def keys(self, places: Places) -> Tensor:
         """(N, K, 3)"""
@@ -54,14 +76,41 @@ class SurfaceField(nn.Module):
         """(T, K) within -1 to 1, for `rotations` (T, 24, 3, 3)."""
         raise NotImplementedError
 
+    def key_names(self) -> list[str]:
+        """One for each of `keys`."""
+        raise NotImplementedError
+
     @torch.no_grad()
-    def bake(self, mesh: Body, chosen: Tensor | slice = slice(None)) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    def bake(self, mesh: Body, chosen: Tensor | slice = slice(None)) -> tuple[Tensor, "KeyEncoder"]:
         """Shape keys (K, V, 3) for any mesh on the surface, and what gives their weights (T, K) from rotations."""
         mesh = mesh if mesh.skeleton == CHARACTER else mesh.on_body_joints()  # The volume keys allow for twists.
-        keys = self.keys(self.locate(mesh, chosen)).transpose(0, 1)
-        if not self.keeps_volume:
-            return keys.contiguous(), self.key_weights
-        return (
-            torch.cat([keys, volume_keys(mesh.vertices[chosen], mesh.weights[chosen], mesh.joints)]),
-            lambda rotations: torch.cat([self.key_weights(rotations), volume_weights(rotations)], 1),
-        )
+        places = self.locate(mesh, chosen)
+        keys = [self.keys(places).transpose(0, 1)]
+        if self.keeps_volume:
+            keys.append(volume_keys(mesh.vertices[chosen], mesh.weights[chosen], mesh.joints))
+        if self.drape:
+            draping = interpolate(self.drape.on_carrier(len(self.vertices)), places.corners, places.barycentrics)
+            keys.append(draping.unflatten(1, (-1, 3)).transpose(0, 1))
+        return torch.cat(keys), KeyEncoder(self, self.keeps_volume, self.drape)
+
+
+@dataclass(frozen=True)
+class KeyEncoder:
+    """The weights of a field's baked keys: the learned ones, then those of the volume, then the drape's."""
+
+    field: SurfaceField
+    keeps_volume: bool
+    drape: Drape | None
+    further: tuple[Callable[[Tensor], Tensor], ...] = ()
+    """Of keys that were added after those."""
+
+    def __call__(self, rotations: Tensor, history: Tensor | None = None, guarded: bool = True) -> Tensor:
+        """(T, K) for `rotations` (T, 24, 3, 3) in the world. Without a `history` from the drape, the pose is still."""
+        weights = [self.field.key_weights(rotations), *([volume_weights(rotations)] if self.keeps_volume else [])]
+        weights += [self.drape(rotations, history, guarded)] if self.drape else []
+        return torch.cat([*weights, *(each(rotations) for each in self.further)], 1)
+
+    @property
+    def names(self) -> list[str]:
+        drape = [f"drape_{key:02}" for key in range(self.drape.count if self.drape else 0)]
+        return [*self.field.key_names(), *(VOLUME_NAMES if self.keeps_volume else []), *drape]

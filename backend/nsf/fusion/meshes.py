@@ -4,18 +4,30 @@ import torch
 from torch import Tensor
 
 from nsf.body.canonical import from_canonical, to_canonical
+from nsf.body.layers import join_layers, split_layers
 from nsf.body.model import Body
 from nsf.body.skinning_field import SkinningField
 from nsf.fusion.sdf import distance_to_mesh
+from nsf.fusion.sheet_mesh import regridded
 from nsf.geometry.mesh import interpolate, neighbour_mean, smooth, subdivide, vertex_normals
 from nsf.geometry.nearest import closest_triangles
-from nsf.geometry.sdf import SignedDistance, grid_for
+from nsf.geometry.sdf import CUBE, SignedDistance, grid_for
 
 WRAPPING_RESOLUTION = 384
+SHEET_SPACING = {"body": 0.02, "body-subdivided": 0.01}  # Metres, about as on the body's own mesh.
 
 
 def remesh(surface: Body, body: Body, kind: str) -> Body:
-    """`surface` by marching cubes, or with `body`, which already lies close to it, wrapped on."""
+    """`surface` by marching cubes, or with `body`, which already lies close to it, wrapped on.
+
+    A sheet follows the closed body's vertices, as a grid of about the same spacing.
+    """
+    closed, sheet = split_layers(surface)
+    spacing = 1.2 * CUBE / int(kind) if kind.isdigit() else SHEET_SPACING[kind]
+    return join_layers(_remeshed(closed, body, kind), sheet and regridded(sheet, spacing))
+
+
+def _remeshed(surface: Body, body: Body, kind: str) -> Body:
     source = to_canonical(surface)
     distance = distance_to_mesh(
         source, surface.faces, grid_for(source, int(kind) if kind.isdigit() else WRAPPING_RESOLUTION)

@@ -1,6 +1,7 @@
 """Fusion into a truncated SDF: it starts as a template's, and is corrected until it vanishes at the seen points."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -28,6 +29,9 @@ class Cloud:
     sigmas: Tensor
     """Metres by which the cloth at each point strays from frame to frame."""
 
+    def __getitem__(self, chosen: Tensor) -> "Cloud":
+        return Cloud(*(part[chosen] for part in vars(self).values()))
+
     def thinned(self, stride: int, first: int = 0) -> "Cloud":
         some = slice(first, None, stride)
         return Cloud(self.points[some], self.normals[some], stride * self.weights[some], self.sigmas[some])
@@ -39,9 +43,25 @@ def fuse(template: Body, cloud: Cloud, finest: float, looks: float, settings: Fu
     distance = distance_to_mesh(vertices, template.faces, grid_for(vertices, settings.resolution))
     off_hands = ((wrist + 0.04 - cloud.points[:, 0].abs()) / 0.04).clamp(settings.hand_weight, 1)
     cloud = replace(cloud, weights=cloud.weights * off_hands)
-    for index, width in enumerate(max(width, finest) for width in settings.widths if width > finest / 2):
-        distance = corrected(distance, cloud.thinned(max(round(width / 0.005), 1), index), width, looks)
+    for width, some in coarse_to_fine(cloud, finest, settings):
+        distance = corrected(distance, some, width, looks)
     return distance
+
+
+def coarse_to_fine(cloud: Cloud, finest: float, settings: FusionSettings) -> Iterator[tuple[float, Cloud]]:
+    """Each pass's width of detail, and as many of the points as that needs."""
+    for index, width in enumerate(max(width, finest) for width in settings.widths if width > finest / 2):
+        yield width, cloud.thinned(max(round(width / 0.005), 1), index)
+
+
+def point_weights(
+    cloud: Cloud, distances: Tensor, outwards: Tensor, width: float, looks: float
+) -> tuple[Tensor, Tensor]:
+    """(N,) each: what a point's distance from the surface counts for, and that raised by how much it scatters."""
+    agreement = (outwards * cloud.normals).sum(1).add(0.2).clamp(0, 1)
+    weights = cloud.weights * agreement / (1 + (distances / (0.006 + width)).square())
+    weights *= distances.abs() < 0.7 * TRUNCATION
+    return weights, weights * (1 + (distances.square() + cloud.sigmas.square()) / ((DETAIL * width) ** 2 * looks))
 
 
 def corrected(distance: SignedDistance, cloud: Cloud, width: float, looks: float) -> SignedDistance:
@@ -55,11 +75,8 @@ def corrected(distance: SignedDistance, cloud: Cloud, width: float, looks: float
     level = distance.grid.coarser(factor)
     passes = max(round(2 * ((width / level.spacing) ** 2 - 1 / 3)), 1)
     distances, outwards = distance.project(cloud.points)
-    agreement = (outwards * cloud.normals).sum(1).add(0.2).clamp(0, 1)
-    weights = cloud.weights * agreement / (1 + (distances / (0.006 + width)).square())
-    weights *= distances.abs() < 0.7 * TRUNCATION
+    weights, scatter = point_weights(cloud, distances, outwards, width, looks)
     feet = level.stencil(cloud.points - distances[:, None] * outwards)
-    scatter = weights * (1 + (distances.square() + cloud.sigmas.square()) / ((DETAIL * width) ** 2 * looks))
     total, mass = (blur(feet.spread(part), passes) for part in (weights * distances, scatter))
     # A sheet of weight w per square metre leaves w * spacing ** 3 / (2.5 * width) on the nodes along it.
     mass += LEAST_MASS * level.spacing**3 / (2.5 * width)

@@ -53,6 +53,10 @@ class FusionSettings:
     # Garments
     garment_frames: int = 60  # Enough to average a skirt's swings.
     spanned: float = 0.7  # Cloth between the legs is nearly as far forward as on them; trousers leave a cleft.
-    hem_doubt: float = 0.14  # Below the first guess of a hem, in which the true one is looked for.
+    hem_doubt: float = 0.14  # Below the lowest cloth that bridges the legs, in which the hem is looked for.
+    clear: float = 0.03  # Off the bare legs, past which a point is on hanging cloth.
+    see_through: float = 0.045  # Behind the sheet, past which depth says that there is none. Cloth swings by less.
+    ragged: float = 0.3  # The votes that a hem pays for each row by which it steps between columns.
+    lining: float = 0.02  # Between the sheet and the body under it.
     deepest_hollow: float = 0.03  # Under a hem. A camera at chest height sees no further in.
     hollow_steepness: float = 1.8  # A hollow's depth, for the distance from its rim.

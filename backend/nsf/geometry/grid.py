@@ -6,12 +6,11 @@ from itertools import product
 
 import numpy as np
 import torch
-from scipy import sparse
 from skimage.measure import marching_cubes
 from torch import Tensor
 
 from nsf.core.devices import constant, upload
-from nsf.geometry.mesh import edges, interpolate
+from nsf.geometry.mesh import connected_components, interpolate
 from nsf.geometry.raster import crossings
 
 
@@ -85,9 +84,7 @@ class Grid:
         apart = values.abs().clamp(min=0.03 * self.spacing).copysign(values)
         field = np.pad(apart.cpu().numpy()[1:-1, 1:-1, 1:-1], 1, constant_values=self.spacing)
         vertices, faces = (torch.from_numpy(part.copy()) for part in marching_cubes(field, 0.0, method="lorensen")[:2])
-        pairs = edges(faces.long())[0].numpy()
-        links = sparse.coo_array((np.ones(len(pairs)), pairs.T), shape=(len(vertices),) * 2)
-        pieces = torch.from_numpy(sparse.csgraph.connected_components(links, directed=False)[1])
+        pieces = connected_components(faces, len(vertices))
         kept = pieces == pieces.bincount().argmax()
         faces = (kept.cumsum(0) - 1)[faces[kept[faces[:, 0]]]]
         return self.origin + self.spacing * upload(vertices[kept], values.device), upload(faces, values.device)

@@ -2,9 +2,13 @@
 
 import warnings
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
+
+from nsf.core.devices import upload
 
 
 def face_areas(vertices: Tensor, faces: Tensor) -> Tensor:
@@ -30,6 +34,21 @@ def edges(faces: Tensor) -> tuple[Tensor, Tensor]:
     ends, count = faces.roll(-1, 1), faces.max() + 1
     keys, of_face = (torch.minimum(faces, ends) * count + torch.maximum(faces, ends)).unique(return_inverse=True)
     return torch.stack([keys // count, keys % count], 1), of_face
+
+
+def on_border(faces: Tensor, count: int) -> Tensor:
+    """(V,) bool: the vertices at an edge that only one face has."""
+    pairs, of_face = edges(faces)
+    return pairs[of_face.flatten().bincount() == 1].flatten().bincount(minlength=count) > 0
+
+
+def connected_components(faces: Tensor, count: int) -> Tensor:
+    """(V,) the number of each vertex's component. They are found on the CPU."""
+    corners = faces.cpu().numpy()
+    links = sparse.coo_array(
+        (np.ones(corners.size, bool), (corners.ravel(), corners[:, [1, 2, 0]].ravel())), (count, count)
+    )
+    return upload(sparse.csgraph.connected_components(links, directed=False)[1], faces.device, torch.long)
 
 
 def sparse_matrix(rows: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, int]) -> Tensor:

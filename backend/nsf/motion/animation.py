@@ -25,16 +25,16 @@ _BATCH = 16  # Frames that share one pass over the shape keys.
 
 def animate(rig: Rig, motion: Motion, progress: Progress = SILENT) -> Frames:
     """Vertices and joints in metres, y up, with the floor at 0."""
-    vertices, poses = np.empty(_shape(rig, motion), np.float32), rig.poses_of(motion)
+    vertices, poses, history = np.empty(_shape(rig, motion), np.float32), rig.poses_of(motion), rig.history_of(motion)
     for batch in _batches(motion, progress):
-        vertices[batch] = _posed(rig, motion, poses, batch)
+        vertices[batch] = _posed(rig, motion, poses, history, batch)
     return Frames(vertices, **_other_arrays(rig, motion))
 
 
 def write_animation(rig: Rig, motion: Motion, path: str | Path, progress: Progress = SILENT) -> None:
     """The file of `animate(rig, motion).save(path)`, with only a few frames in memory at a time."""
     header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": _shape(rig, motion)}
-    pose = partial(_posed, rig, motion, rig.poses_of(motion))
+    pose = partial(_posed, rig, motion, rig.poses_of(motion), rig.history_of(motion))
     with replacing(Path(path)) as file, ZipFile(file, "w") as archive:
         with archive.open("vertices.npy", "w", force_zip64=True) as member:
             np.lib.format.write_array_header_1_0(member, header)
@@ -64,10 +64,11 @@ def _batches(motion: Motion, progress: Progress) -> Iterator[slice]:
     return progress.part(0, 1, "Animating").over([slice(start, start + _BATCH) for start in starts])
 
 
-def _posed(rig: Rig, motion: Motion, poses: Tensor, batch: slice) -> np.ndarray:
+def _posed(rig: Rig, motion: Motion, poses: Tensor, history: Tensor | None, batch: slice) -> np.ndarray:
     translations = poses.new_tensor(motion.translations[batch])
     expressions = None if motion.expressions is None else poses.new_tensor(motion.expressions[batch])
-    return rig.posed(poses[batch], translations, expressions).float().contiguous().numpy(force=True)
+    past = None if history is None else history[batch]
+    return rig.posed(poses[batch], translations, expressions, past).float().contiguous().numpy(force=True)
 
 
 def _other_arrays(rig: Rig, motion: Motion) -> dict[str, Any]:

@@ -18,11 +18,12 @@ from nsf.tracking.settings import TrackingSettings
 from nsf.tracking.track import Track
 
 
-def acted_surface(rig: Rig, motion: Motion, frame: int) -> Tensor:
-    """The vertices (V, 3) in one `frame`, on the host."""
+def acted_surface(rig: Rig, motion: Motion, frame: int, history: Tensor | None = None) -> Tensor:
+    """The vertices (V, 3) in one `frame`, on the host. The `history` is that of all the motion's frames."""
     one = motion.at(np.array([frame]))
     expressions = None if one.expressions is None else rig.vertices.new_tensor(one.expressions)
-    return rig.posed(rig.poses_of(one), rig.vertices.new_tensor(one.translations), expressions)[0].cpu()
+    past = None if history is None else history[frame, None].to(rig.vertices.device)
+    return rig.posed(rig.poses_of(one), rig.vertices.new_tensor(one.translations), expressions, past)[0].cpu()
 
 
 def own_folds(
@@ -40,5 +41,7 @@ def own_folds(
         barycentrics *= (1 - 3 * smooth(held, neighbour_mean(rig.faces, len(points)), 6).maximum(held)).clamp(min=0)
     corners, barycentrics = fusion.faces[face].cpu(), barycentrics.cpu()
     for frame, refined in zip(frames, refined_surfaces(fusion, registration, track, frames, settings), strict=True):
-        state = track.states[None, frame]
-        yield interpolate(refined - fusion.posed(state[:, 1:], state[:, 0])[0].cpu(), corners, barycentrics)
+        state, past = track.states[None, frame], track.history_at(slice(frame, frame + 1))
+        yield interpolate(
+            refined - fusion.posed(state[:, 1:], state[:, 0], history=past)[0].cpu(), corners, barycentrics
+        )

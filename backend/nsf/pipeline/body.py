@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from nsf.body.clip import Motion
 from nsf.body.model import Body
 from nsf.core.progress import Progress
-from nsf.fusion.garments.hem import find_hem, without_skirt
+from nsf.fusion.garments.bridge import find_bridge, without_sheet
 from nsf.pipeline.checks import check_track
 from nsf.pipeline.presets import Preset
 from nsf.pipeline.stages import show
@@ -65,36 +65,40 @@ class Tracked:
 def track_body(
     body: Body, observations: Observations, given: Motion | None, settings: Preset, progress: Progress
 ) -> tuple[Tracked, float | None]:
-    """Poses, body shape, joints and a first offset to the clothes. Last comes the height of a skirt's hem, if any."""
+    """Poses, body shape, joints and a first offset to the clothes. Last comes what `find_bridge` found."""
     start = make_subject(body, settings.registration.surfels, settings.tracking)
     start = find_stature(start, Registration(start.model, observations, settings.registration), settings.tracking)
-    tracked = _tracked(start, observations, given, settings, 1 + settings.thorough, progress.part(0, 0.8))
+    tracked = _first_pass(start, observations, given, settings, progress.part(0, 0.6))
     some = tracked.track.some(settings.fusion.garment_frames)
-    hem = find_hem(tracked.subject.bare, observations, *some, settings.fusion)
-    if hem is not None and given is None:  # The legs were tracked as though the skirt were trousers.
-        legs = without_skirt(tracked.registration, tracked.track.states, hem)
-        tracked = _tracked(start, legs, None, settings, 1, progress.part(0.8, 1))
+    bridge = find_bridge(tracked.subject.bare, observations, *some, settings.fusion)
+    if bridge is not None and given is None:  # The legs were tracked as though they wore trousers.
+        legs = without_sheet(tracked.registration, tracked.track.states, bridge)
+        tracked = _first_pass(start, legs, None, settings, progress.part(0.6, 1))
+    elif settings.thorough:
+        tracked = _next_pass(tracked, 1, progress.part(0.6, 1))
     subject = tracked.subject.keeping_volume(not settings.paper)
-    return replace(tracked, subject=subject, observations=observations), hem
+    return replace(tracked, subject=subject, observations=observations), bridge
 
 
-def _tracked(
-    start: Subject, observations: Observations, given: Motion | None, settings: Preset, passes: int, progress: Progress
+def _first_pass(
+    start: Subject, observations: Observations, given: Motion | None, settings: Preset, progress: Progress
 ) -> Tracked:
     tracking, registration = settings.tracking, Registration(start.model, observations, settings.registration)
     anchors = find_anchors(registration, tracking)
     best, schedule = anchors[:: tracking.rival_headings], [RobustScale(tracking.coarse_scale)] * 4
     subject, _ = fit_shape(start, registration, best.frames, best.states, schedule, clothes=False)
     search = Search(registration.with_model(subject.model), 0.02, tracking)
-    tracked = Tracked(subject, from_anchors(search, anchors, progress.part(0.12, 0.3)), observations, settings)
+    tracked = Tracked(subject, from_anchors(search, anchors, progress.part(0.16, 0.45)), observations, settings)
     check_track(tracked.registration, tracked.track)
     if given is not None:
         tracked = replace(tracked, track=tracked.track.with_given(given, observations.numbers)).smoothed(0.02, 5)
-    for index, scale in enumerate(SCALES[:passes]):
-        part = progress.part(0.3, 1).part(index / passes, (index + 1) / passes)
-        tracked = tracked.reshaped(scale, 4)
-        show(part, 0.4, tracked.subject.clothed)
-        tracked = tracked.retracked(scale, index, part.part(0.4, 1))
-        if index == 0 and given is None and keeps_still(Search(tracked.registration, scale, tracking), tracked.track):
-            tracked = replace(tracked, track=replace(tracked.track, still=True)).smoothed(scale, 5)
+    tracked = _next_pass(tracked, 0, progress.part(0.45, 1))
+    if given is None and keeps_still(Search(tracked.registration, SCALES[0], tracking), tracked.track):
+        tracked = replace(tracked, track=replace(tracked.track, still=True)).smoothed(SCALES[0], 5)
     return tracked
+
+
+def _next_pass(tracked: Tracked, index: int, progress: Progress) -> Tracked:
+    tracked = tracked.reshaped(SCALES[index], 4)
+    show(progress, 0.4, tracked.subject.clothed)
+    return tracked.retracked(SCALES[index], index, progress.part(0.4, 1))

@@ -40,7 +40,7 @@ def finish(
         character, looks = shaped_face(surface, capture, observations, track, shots, portrait, settings)
         track, expressions = followed_face(character, looks, track, np.array(observations.numbers) / capture.fps)
         learned, character = handed(replace(learned, fused=replace(learned.fused, track=track)), character, hands)
-        fitted = Fitted(fingerprint(observations.views), track.states, fingers, expressions)
+        fitted = Fitted(fingerprint(observations.views), track.states, fingers, expressions, track.history)
         avatar = _untextured(learned, fitted, character, capture, frames, stage.seconds, settings)
     if not (capture.has_color or portrait):
         return avatar

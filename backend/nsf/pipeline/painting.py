@@ -55,8 +55,9 @@ def paint(
     )
     on_head = weight_on(mesh.weights, mesh.skeleton.group("head"))[:, None].cpu()
     shots, folds = [], own_folds(rig, fusion, learned.registration, track, frames, settings.tracking)
+    past = avatar.fitted.history_at(range(len(views)), frames)
     for index, frame in enumerate(progress.part(0, 0.2).over(frames)):
-        vertices = acted_surface(rig, motion, index) + (0 if track.photometric else next(folds))
+        vertices = acted_surface(rig, motion, index, past) + (0 if track.photometric else next(folds))
         if frame in looks:
             vertices[:, :2] += on_head * vertices.new_tensor(looks[frame].shift)
             head = vertices[first:][character.head].numpy()

@@ -32,7 +32,9 @@ def on_photos(learned: Learned, capture: Capture, settings: Preset, progress: Pr
     device = track.states.device
     frames = upload(list(photos), device)
     states = track.states[frames]
-    offsets = Rig.of(surface, learned.field).shaped(states[:, 1:]).sub_(surface.vertices)
+    offsets = (
+        Rig.of(surface, learned.field).shaped(states[:, 1:], history=track.history_at(frames)).sub_(surface.vertices)
+    )
     vertices, states = adjust_bundle(surface, offsets, states, list(photos.values()), track.still, bundle, progress)
     if all_take_part:
         states = track.states.index_copy(0, frames, upload(states, device))

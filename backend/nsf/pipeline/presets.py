@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from nsf.capture.segmentation.settings import SegmentationSettings
 from nsf.character.settings import FaceSettings
 from nsf.core.errors import NsfError
-from nsf.field.settings import FieldSettings
+from nsf.field.settings import ClothSettings, FieldSettings
 from nsf.fusion.settings import FusionSettings
 from nsf.registration.settings import RegistrationSettings
 from nsf.texture.settings import TextureSettings
@@ -19,6 +19,7 @@ class Preset:
     tracking: TrackingSettings = field(default_factory=TrackingSettings)
     fusion: FusionSettings = field(default_factory=FusionSettings)
     learning: FieldSettings = field(default_factory=FieldSettings)
+    cloth: ClothSettings = field(default_factory=ClothSettings)
     face: FaceSettings = field(default_factory=FaceSettings)
     texture: TextureSettings = field(default_factory=TextureSettings)
     thorough: bool = True
@@ -31,6 +32,7 @@ PRESETS = {
     "draft": Preset(
         fusion=FusionSettings(resolution=256, points=200_000),
         learning=FieldSettings(steps=25),
+        cloth=ClothSettings(poses=511),
         texture=TextureSettings(size=1024, shots=10),
         thorough=False,
     ),

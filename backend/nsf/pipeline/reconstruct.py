@@ -1,5 +1,6 @@
 """The avatar's surface in each frame of a capture."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,12 @@ from nsf.core.devices import CPU
 from nsf.core.progress import SILENT, Progress
 from nsf.frames_file import Frames
 from nsf.pipeline.acting import acted_surface, own_folds
+from nsf.pipeline.cloth import Filming
 from nsf.pipeline.face import find_looks, followed_face, solved_looks
 from nsf.pipeline.fingers import followed_hands
 from nsf.pipeline.identity import check_identity
 from nsf.pipeline.presets import PRESETS, Preset
-from nsf.pipeline.separable import field_registration
+from nsf.pipeline.separable import field_registration, in_motion, with_field
 from nsf.registration.observations import fingerprint, gather_observations
 from nsf.registration.solver import Registration
 from nsf.tracking.discontinuities import real_discontinuities
@@ -55,8 +57,12 @@ def reconstruct_capture(
             track = Track.of(
                 observations, fitted.states, real_discontinuities(registration, fitted.states, settings.tracking)
             )
+            if fitted.history is not None:
+                track = replace(track, history=fitted.history.to(device))
+                registration = with_field(registration, avatar.field, avatar.surface, track)
         else:
-            track = _track(avatar, registration, settings, progress.part(0.15, 0.6, "Tracking"))
+            filming, part = Filming(capture.fps, capture.camera_poses), progress.part(0.15, 0.6, "Tracking")
+            registration, track = _track(avatar, registration, filming, settings, part)
             check_identity(avatar, capture, registration, track)
             track, fitted = _acted(avatar, capture, registration, track, settings)
         registration, fusion = with_sigmas(registration, track, settings.tracking), Rig.of(avatar.surface, avatar.field)
@@ -64,8 +70,9 @@ def reconstruct_capture(
 
     vertices = np.empty((len(capture), len(rig.vertices), 3), np.float32)
     motion, refined = fitted.motion(numbers, range(len(capture)), capture.fps), set(() if pose_only else numbers)
+    history = fitted.history_at(numbers, range(len(capture)))
     for number in progress.part(0.6, 1, "Posing").over(range(len(capture))):
-        posed = acted_surface(rig, motion, number) + (next(folds) if number in refined else 0)
+        posed = acted_surface(rig, motion, number, history) + (next(folds) if number in refined else 0)
         np.matmul(posed.numpy(), capture.to_recorded.T.astype(np.float32), out=vertices[number])
     # A mirror image has its faces the other way round.
     corners = slice(None, None, -1 if np.linalg.det(capture.to_recorded) < 0 else 1)
@@ -85,13 +92,21 @@ def _acted(
             track, fingers = followed_hands(character, fingers, registration, track, capture)
         looks = solved_looks(character, find_looks(character, capture, observations, track, settings), settings.face)
         track, expressions = followed_face(character, looks, track, np.array(observations.numbers) / capture.fps)
-    return track, Fitted("", track.states, fingers, expressions)
+    return track, Fitted("", track.states, fingers, expressions, track.history)
 
 
-def _track(avatar: Avatar, fine: Registration, settings: Preset, progress: Progress) -> Track:
-    tracking, count = settings.tracking, settings.registration.surfels
-    coarse = field_registration(avatar.field, avatar.surface, fine.observations, count, settings)
+def _track(
+    avatar: Avatar, fine: Registration, filming: Filming, settings: Preset, progress: Progress
+) -> tuple[Registration, Track]:
+    """The first pass has loose clothes at rest. Each later one gives them the momentum of the poses so far."""
+    tracking, clothes = settings.tracking, (avatar.field, avatar.surface)
+    coarse = field_registration(*clothes, fine.observations, settings.registration.surfels, settings)
     track = from_anchors(Search(coarse, 0.015, tracking), find_anchors(coarse, tracking), progress.part(0.15, 0.4))
     for turn, part in enumerate((progress.part(0.4, 0.65), progress.part(0.65, 0.9))):
         track = retrack(Search(with_sigmas(coarse, track, tracking), 0.008, tracking), track, turn, part)
-    return smoothed(with_sigmas(fine, track, tracking), track, 0.003, 5, tracking)
+        if avatar.field.drape and not turn:
+            coarse, track = in_motion(coarse, *clothes, track, filming)
+    if avatar.field.drape:
+        fine, track = in_motion(fine, *clothes, track, filming)
+    track = smoothed(with_sigmas(fine, track, tracking), track, 0.003, 5, tracking)
+    return in_motion(fine, *clothes, track, filming) if avatar.field.drape else (fine, track)

@@ -27,7 +27,8 @@ def refined_surfaces(
 ) -> Iterator[Tensor]:
     """The vertices (V, 3) in each of `frames`, on the host. The model's surfels must be vertices of `rig`."""
     model, observations, device = registration.model, registration.observations, rig.vertices.device
-    mean, coarse = neighbour_mean(rig.faces, len(rig.vertices)), surfel_faces(model.surfels, rig.faces)
+    closed = rig.faces if rig.garment is None else rig.faces[~rig.garment[rig.faces[:, 0]]]
+    mean, coarse = neighbour_mean(rig.faces, len(rig.vertices)), surfel_faces(model.surfels, closed)
 
     def surfaces(listed: Sequence[int], offsets: Tensor, batch: slice) -> tuple[Tensor]:
         some, offsets = upload(listed[batch], device), offsets[batch]
@@ -35,7 +36,8 @@ def refined_surfaces(
         positions, normals, _ = model.pose(model.bones(states), offsets + model.offsets(some, states))
         moves = torch.stack([offsets.mT, untangle(model, coarse, positions.mT, normals.mT)]).permute(2, 0, 1, 3)
         at_rest, as_posed = model.surfels.to_vertices(moves.flatten(1)).view(-1, *moves.shape[1:]).movedim(0, 2)
-        posed = rig.skin(rig.shaped(states[:, 1:]).add_(at_rest), states[:, 1:], states[:, 0]).add_(as_posed)
+        shaped = rig.shaped(states[:, 1:], history=track.history_at(some))
+        posed = rig.skin(shaped.add_(at_rest), states[:, 1:], states[:, 0]).add_(as_posed)
         views = [observations.views[frame] for frame in listed[batch]]
         return (with_detail(posed, rig.faces, mean, views, observations.noise),)
 

@@ -10,10 +10,11 @@ from nsf.field.separable.decoder import SeparableDecoder
 from nsf.field.separable.field import SeparableField
 from nsf.field.separable.loss import separable_loss
 from nsf.field.surface import SurfaceField
-from nsf.field.training.descent import DescentSchedule, SubjectLoss, descend, tied_copy
+from nsf.field.training.descent import DescentSchedule, SubjectLoss, descend, seeded, tied_copy
 from nsf.field.training.run import TrainingRun
 from nsf.fusion.meshes import remesh
 from nsf.geometry.rotations import to_matrix
+from nsf.pipeline.cloth import Filming, correct_drape, keyed, simulated, with_history
 from nsf.pipeline.presets import Preset
 from nsf.pipeline.surface import Fused
 from nsf.registration.model import make_model
@@ -21,7 +22,7 @@ from nsf.registration.observations import Observations
 from nsf.registration.solver import Registration
 from nsf.registration.surfels import sample_surfels
 from nsf.tracking.smooth import smoothed
-from nsf.tracking.track import with_sigmas
+from nsf.tracking.track import Track, with_sigmas
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,24 @@ class Learned:
 def field_registration(
     field: SurfaceField, surface: Body, observations: Observations, count: int, settings: Preset
 ) -> Registration:
-    """Of `count` surfels on a surface whose clothes follow the pose."""
+    """Of `count` surfels on a surface whose clothes follow the pose, and are at rest."""
     model = make_model(surface, sample_surfels(surface, count))
-    return Registration(model.keyed(*field.bake(surface, model.surfels.chosen)), observations, settings.registration)
+    keys, encoder = field.bake(surface, model.surfels.chosen)
+    return Registration(keyed(model, keys, encoder, observations), observations, settings.registration)
+
+
+def with_field(registration: Registration, field: SurfaceField, surface: Body, track: Track) -> Registration:
+    """A `field_registration` with the field as it now is, and with the history that the `track` has."""
+    keys, encoder = field.bake(surface, registration.model.surfels.chosen)
+    return registration.with_model(keyed(registration.model, keys, encoder, registration.observations, track.history))
+
+
+def in_motion(
+    registration: Registration, field: SurfaceField, surface: Body, track: Track, filming: Filming
+) -> tuple[Registration, Track]:
+    """`with_field`, after working the history out from the `track`'s poses."""
+    track = with_history(track, field.drape, registration.observations, filming)
+    return with_field(registration, field, surface, track), track
 
 
 def learn_separable(
@@ -54,6 +70,8 @@ def learn_separable(
         count = settings.registration.fine_surfels
         registration = field_registration(field, fused.surface, fused.observations, count, settings)
         learned[person] = Learned(field, fused, with_sigmas(registration, fused.track, settings.tracking))
+        with seeded(run.device, run.seed, "drape", person):
+            learned[person] = _draped(learned[person], settings)
         places[person] = field.locate(fused.surface, registration.model.surfels.chosen)
 
     def decay(step: int) -> float:
@@ -74,9 +92,25 @@ def learn_separable(
     return learned
 
 
-def _tracked_again(learned: Learned, settings: Preset) -> Learned:
-    fused, model = learned.fused, learned.registration.model
-    keyed = learned.registration.with_model(model.keyed(*learned.field.bake(fused.surface, model.surfels.chosen)))
-    registration = with_sigmas(keyed, fused.track, settings.tracking)
-    track = smoothed(registration, fused.track, 0.003, 4, settings.tracking)
-    return Learned(learned.field, replace(fused, track=track), registration)
+def _draped(learned: Learned, settings: Preset) -> Learned:
+    """Give the field a drape if the clothes are loose, and fit that and the poses in turn."""
+    field, fused = learned.field, learned.fused
+    field.drape = simulated(field, fused.surface, learned.registration, fused.track, fused.filming, settings.cloth)
+    if field.drape is None:
+        return learned
+    keys = field.bake(fused.surface, learned.registration.model.surfels.chosen)[0][-field.drape.count :]
+    for scale in () if fused.track.still else settings.cloth.scales:
+        registration, track = in_motion(learned.registration, field, fused.surface, learned.fused.track, fused.filming)
+        correct_drape(field.drape, keys, registration, track, fused.filming, scale, settings.cloth)
+        learned = _tracked_again(learned, settings, scale, 2)
+    return _tracked_again(learned, settings) if fused.track.still else learned
+
+
+def _tracked_again(learned: Learned, settings: Preset, scale: float = 0.003, steps: int = 4) -> Learned:
+    field, fused = learned.field, learned.fused
+    registration, track = in_motion(learned.registration, field, fused.surface, fused.track, fused.filming)
+    registration = with_sigmas(registration, track, settings.tracking)
+    track = smoothed(registration, track, scale, steps, settings.tracking)
+    if field.drape:
+        registration, track = in_motion(registration, field, fused.surface, track, fused.filming)
+    return Learned(field, replace(fused, track=track), registration)

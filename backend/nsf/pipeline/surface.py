@@ -1,10 +1,11 @@
 """Fusion and tracking in turn: from a capture to poses and the fusion shape."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from torch.nn.functional import pad
 
 from nsf.body.clip import Motion
+from nsf.body.layers import join_layers, outer_layer, split_layers
 from nsf.body.model import Body
 from nsf.body.skinning import strongest_weights
 from nsf.body.skinning_field import SkinningField, skinning_field
@@ -15,13 +16,14 @@ from nsf.core.devices import upload
 from nsf.core.progress import Progress
 from nsf.fusion.canonicalise import canonical_cloud, points_per_frame
 from nsf.fusion.garments.hollows import hollowed
-from nsf.fusion.garments.skirt import fit_skirt, with_skirt
-from nsf.fusion.meshes import skinned_surface
+from nsf.fusion.garments.layering import fuse_layers, tucked_in, under_sheet, with_legs_of
+from nsf.fusion.garments.sheet import fit_sheet
 from nsf.fusion.outline import on_outlines
-from nsf.fusion.sdf import Cloud, fuse
+from nsf.fusion.sdf import Cloud
 from nsf.fusion.settings import FusionSettings
 from nsf.geometry.rotations import to_matrix
 from nsf.pipeline.body import Tracked, track_body
+from nsf.pipeline.cloth import Filming
 from nsf.pipeline.gaze import looking_ahead
 from nsf.pipeline.presets import Preset
 from nsf.pipeline.stages import Stages, show
@@ -45,6 +47,7 @@ class Fused:
     """The weights that unposed the points."""
     licensed: Body | None = None
     """The `original` of the model that was tracked, unless that is the built-in one."""
+    filming: Filming = field(default_factory=Filming)
 
 
 def fuse_capture(
@@ -56,37 +59,35 @@ def fuse_capture(
         dense = points_per_frame(views[: settings.fusion.frames], settings.fusion.points)
         observations = gather_observations(views, capture.camera, body.vertices.device, part.part(0.6, 1), dense)
     with stage("Tracking", 0.46 * share) as part:
-        tracked, hem = track_body(body, observations, given, settings, part)
+        tracked, bridge = track_body(body, observations, given, settings, part)
     with stage("Fusing", 0.46 * share) as part:
-        return replace(fuse_tracked(tracked, capture, hem, part), licensed=body.original)
+        return replace(fuse_tracked(tracked, capture, bridge, part), licensed=body.original)
 
 
-def fuse_tracked(tracked: Tracked, capture: Capture, hem: float | None, progress: Progress) -> Fused:
+def fuse_tracked(tracked: Tracked, capture: Capture, bridge: float | None, progress: Progress) -> Fused:
     """Give the subject a surface of the clothes' own topology, track against that, and fuse all detail into it."""
     settings, bare = tracked.settings.fusion, tracked.subject.bare
-    tracked = tracked.outlined() if hem is None else tracked
-    body = tracked.subject.clothed
-    if hem is not None:
-        tracked = _with_template(tracked, capture, _skirted(tracked, hem)).reshaped(0.03, 3)
-    elif tracked.settings.thorough:
-        rough = replace(settings, frames=settings.first_frames, points=settings.points // 4)
-        tracked = _with_template(
-            tracked, capture, _fused(tracked, rough, settings.first_width, progress.part(0, 0.2))[0]
-        )
+    if bridge is None:
+        tracked, sheet = tracked.outlined(), None
+        body = tracked.subject.clothed
+        if tracked.settings.thorough:
+            rough = replace(settings, frames=settings.first_frames, points=settings.points // 4)
+            first = _fused(tracked, body, rough, settings.first_width, progress.part(0, 0.2))[0]
+            tracked = _with_template(tracked, capture, first)
+    else:
+        registration = tracked.registration.with_model(tracked.subject.model.reshaped(bare))
+        sheet = fit_sheet(registration, bare, *tracked.track.some(settings.garment_frames), bridge, settings)
+        body = under_sheet(bare, tracked.subject.clothed, sheet)
+        tracked = _with_template(tracked, capture, tucked_in(join_layers(body, sheet), settings)).reshaped(0.03, 3)
     if tracked.settings.thorough:
         tracked = _refined(tracked, progress.part(0.2, 0.7))
-    surface, cloud, skinning = _fused(tracked, settings, 0, progress.part(0.7, 1))
-    surface = _on_outlines(tracked, surface)
-    surface = hollowed(surface, bare, cloud, settings) if hem is None else surface
+    template = tracked.subject.clothed if sheet is None else with_legs_of(body, tracked.subject.clothed)
+    surface, cloud, skinning = _fused(tracked, template, settings, 0, progress.part(0.7, 1))
+    closed, sheet = split_layers(tucked_in(_on_outlines(tracked, surface), settings))
+    surface = join_layers(hollowed(closed, bare, cloud, settings), sheet)
     body = Body.of_one_shape(body.vertices, body.faces, strongest_weights(body.weights), surface.joints)
-    return on_floor(Fused(tracked.observations, tracked.track, surface, body, skinning))
-
-
-def _skirted(tracked: Tracked, hem: float) -> Body:
-    bare, settings = tracked.subject.bare, tracked.settings.fusion
-    registration = tracked.registration.with_model(tracked.subject.model.reshaped(bare))
-    skirt = fit_skirt(registration, *tracked.track.some(settings.garment_frames), hem, settings)
-    return with_skirt(bare, tracked.subject.clothed, skirt, settings.resolution)
+    filming = Filming(capture.fps, capture.camera_poses)
+    return on_floor(Fused(tracked.observations, tracked.track, surface, body, skinning, filming=filming))
 
 
 def _with_template(tracked: Tracked, capture: Capture, template: Body) -> Tracked:
@@ -109,16 +110,15 @@ def _refined(tracked: Tracked, progress: Progress) -> Tracked:
 
 
 def _fused(
-    tracked: Tracked, settings: FusionSettings, finest: float, progress: Progress
+    tracked: Tracked, template: Body, settings: FusionSettings, finest: float, progress: Progress
 ) -> tuple[Body, Cloud, SkinningField]:
-    registration, template = tracked.registration, tracked.subject.clothed
-    skinning = skinning_field(template)
+    registration, skinning = tracked.registration, skinning_field(outer_layer(template))
     (frames, states), listed = tracked.track.some(settings.frames), tracked.track.chosen(settings.frames)
     offsets = sway(registration, frames, states, tracked.settings.tracking) + registration.model.offsets(frames, states)
     cloud = canonical_cloud(registration, listed, states, offsets, skinning, settings, progress.part(0, 0.6))
     finest = max(finest, float(tracked.observations.grain(states)))
-    distance = fuse(template, cloud, finest, min(settings.independent_views, len(frames) / 4), settings)
-    surface = skinned_surface(distance, skinning, template)
+    looks = min(settings.independent_views, len(frames) / 4)
+    surface, cloud = fuse_layers(template, cloud, skinning, finest, looks, settings)
     show(progress, 1, surface)
     return surface, cloud, skinning
 

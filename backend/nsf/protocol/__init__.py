@@ -5,4 +5,4 @@ in Blender's frame: metres, z up, the rest pose facing -y.
 """
 
 # A message can be received once its class has been defined.
-from nsf.protocol import avatars, captures, common, exports, motions, videos  # noqa: F401
+from nsf.protocol import avatars, captures, cloth, common, exports, motions, videos  # noqa: F401

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nsf.protocol.cloth import Travel
 from nsf.protocol.common import Array, Surface, Text
 from nsf.protocol.encoding import Message, Request
 from nsf.protocol.motions import Clip
@@ -42,6 +43,8 @@ class Character(Message):
     performance: Clip
     report: list[str]
     face: FaceKeys | None
+    loose: bool = False
+    """Whether its clothes hear gravity and momentum."""
 
 
 @dataclass(frozen=True)
@@ -66,10 +69,11 @@ class OpenRig(Request[Text]):
 
 @dataclass(frozen=True)
 class Offsets(Request[Array]):
-    """How far (V, 3) each vertex moves, before skinning, for joint `rotations` (24, 3, 3)."""
+    """How far (V, 3) each vertex moves, before skinning, in the last frame of joint `rotations` (T, 24, 3, 3)."""
 
     rig: str
     rotations: np.ndarray
+    travel: Travel | None = None
 
 
 @dataclass(frozen=True)
@@ -81,10 +85,11 @@ class BasisKeys(Request[Array]):
 
 @dataclass(frozen=True)
 class KeyWeights(Request[Array]):
-    """The basis keys' weights (T, K) for joint `rotations` (T, 24, 3, 3)."""
+    """The basis keys' weights (T, K) for joint `rotations` (T, 24, 3, 3). Without `travel`, each pose is still."""
 
     rig: str
     rotations: np.ndarray
+    travel: Travel | None = None
 
 
 @dataclass(frozen=True)

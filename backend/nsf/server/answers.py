@@ -26,6 +26,7 @@ from nsf.protocol.avatars import (
     RecordEdits,
 )
 from nsf.protocol.captures import AvatarFile, Fit, Inspect, Recording, Simulate
+from nsf.protocol.cloth import Garment
 from nsf.protocol.common import Array, DescribeDevice, Failure, Text
 from nsf.protocol.encoding import Message
 from nsf.protocol.exports import ChooseKeys, WriteVrm
@@ -122,7 +123,7 @@ def _match_meshes(request: MatchMeshes, progress: Progress) -> Correspondence:
 
 @_answer.register
 def _offsets(request: Offsets, progress: Progress) -> Array:
-    return Array(_rigs[request.rig].offsets(request.rotations))
+    return Array(_rigs[request.rig].offsets(request.rotations, request.travel))
 
 
 @_answer.register
@@ -132,9 +133,10 @@ def _basis_keys(request: BasisKeys, progress: Progress) -> Array:
 
 @_answer.register
 def _key_weights(request: KeyWeights, progress: Progress) -> Array:
-    return Array(_rigs[request.rig].key_weights(request.rotations).numpy())
+    return Array(_rigs[request.rig].key_weights(request.rotations, request.travel).numpy())
 
 
+_answer.register(Garment, lambda request, _: Array(_rigs[request.rig].garment()))
 _answer.register(ChooseKeys, lambda request, _: exports.choose_keys(_rigs[request.rig].rig, request))
 _answer.register(WriteVrm, lambda request, _: exports.write_vrm(request))
 _answer.register(LoadMotion, lambda request, _: motions.load(request))

@@ -22,26 +22,34 @@ from nsf.body.skeleton import CHARACTER, Skeleton
 from nsf.core.errors import NsfError, about
 from nsf.export.surface import png
 from nsf.protocol.avatars import Bones, Character, FaceKeys, OpenRig
+from nsf.protocol.cloth import Travel
 from nsf.protocol.common import Surface
-from nsf.server.conversions import to_clip, to_surface, y_up_rotations, z_up
+from nsf.server.conversions import to_clip, to_surface, y_up, y_up_rotations, z_up
 
 
 class LiveRig:
     """It stays on the CPU: a frame is one matrix product, and the card's memory is left to the renderer."""
 
     def __init__(self, rig: Rig) -> None:
-        self.keys, self._encoder = z_up(rig.keys.numpy()), rig.encoder
+        self.keys = z_up(rig.keys.numpy())
         self.rig = replace(rig, keys=torch.from_numpy(self.keys), uv=None, texture=None, detail=None)
         """For its keys, which are in the pipe's frame."""
         self._table = KeyTable(self.rig.keys)
 
     @torch.no_grad()
-    def key_weights(self, rotations: np.ndarray) -> Tensor:
-        """(T, K) for the pipe's `rotations` (T, 24, 3, 3)."""
-        return self._encoder(torch.from_numpy(y_up_rotations(rotations)))
+    def key_weights(self, rotations: np.ndarray, travel: Travel | None, frames: slice = slice(None)) -> Tensor:
+        """(T, K) in some `frames` of the pipe's `rotations` (T, 24, 3, 3)."""
+        turns, drape, history = torch.from_numpy(y_up_rotations(rotations)), self.rig.drape, None
+        if drape and travel:
+            history = drape.history(turns, torch.from_numpy(y_up(travel.pelvis)), travel.fps, travel.momentum)[frames]
+        return self.rig.weights_for(turns[frames], history)
 
-    def offsets(self, rotations: np.ndarray) -> np.ndarray:
-        return self._table.mix(self.key_weights(rotations[None]))[0].numpy()
+    def offsets(self, rotations: np.ndarray, travel: Travel | None) -> np.ndarray:
+        """In the last frame."""
+        return self._table.mix(self.key_weights(rotations, travel, slice(-1, None)))[0].numpy()
+
+    def garment(self) -> np.ndarray:
+        return np.flatnonzero([] if self.rig.garment is None else self.rig.garment).astype(np.int32)
 
 
 @lru_cache(maxsize=1)  # A crowd is one file, imported many times.
@@ -65,6 +73,7 @@ def make_character(data: bytes, mesh: str, source: str) -> tuple[LiveRig, Charac
         to_clip(avatar.performance, rig.skeleton == CHARACTER),
         avatar.report.lines(),
         FaceKeys(face.moved.int().numpy(), z_up(face.offsets.numpy())) if (face := rig.expressions) else None,
+        rig.drape is not None,
     )
 
 

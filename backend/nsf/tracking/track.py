@@ -43,6 +43,8 @@ class Track:
     """Whether the person kept one pose, which all frames then share."""
     photometric: bool = False
     """Whether the poses were adjusted to the colour last, and so may lie a little beside the depth."""
+    history: Tensor | None = None
+    """(T, ...) what the poses up to each frame do to loose clothes, as their drape gives it."""
 
     @cached_property
     def good(self) -> list[int]:
@@ -50,6 +52,9 @@ class Track:
         usual_error, usual_outliers = np.median(self.errors), np.median(self.outliers)
         excess = np.maximum(self.errors / (2.5 * usual_error + 0.002), self.outliers / (3 * usual_outliers + 0.04))
         return np.flatnonzero(excess <= max(excess.min(), 1)).tolist()
+
+    def history_at(self, frames: Tensor | slice) -> Tensor | None:
+        return None if self.history is None else self.history[frames]
 
     def chosen(self, count: int) -> list[int]:
         """At most `count` good frames, evenly spaced."""

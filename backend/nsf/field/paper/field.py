@@ -82,6 +82,9 @@ class PaperField(SurfaceField):
         weights = self._likeness(self.decoder.encode(rotations)) @ self.responses
         return nn.functional.pad(weights.clamp(-1, 1), (1, 0), value=1.0)
 
+    def key_names(self) -> list[str]:
+        return ["folds_mean", *(f"folds_{key:02}" for key in range(1, KEYS))]
+
     def _likeness(self, codes: Tensor) -> Tensor:
         """(T, POSES): 1 for the same code, falling to 0 far from the capture's, where only the mean offset is left."""
         return torch.exp(-(codes[:, None] - self.codes).square().sum(2) / (4 * self.codes.var(0).sum() + 1e-12))

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from nsf.field.separable.decoder import FEATURES, SeparableDecoder
+from nsf.body.skeleton import SMPL
+from nsf.field.separable.decoder import FEATURES, KEY_JOINTS, SeparableDecoder
 from nsf.field.surface import Places, SurfaceField
 from nsf.geometry.mesh import interpolate
 
@@ -20,3 +21,6 @@ class SeparableField(SurfaceField):
 
     def key_weights(self, rotations: Tensor) -> Tensor:
         return self.decoder.encoder(rotations)
+
+    def key_names(self) -> list[str]:
+        return [f"folds_{SMPL.names[joint]}_{key - KEY_JOINTS.index(joint)}" for key, joint in enumerate(KEY_JOINTS)]

@@ -1,4 +1,4 @@
-"""Telling a skirt, a dress or a long coat from trousers."""
+"""The rule that finds a hanging garment: cloth that bridges the gap between the legs is worn by neither."""
 
 from dataclasses import replace
 
@@ -19,10 +19,10 @@ LEVELS = (0.4, 1.9, 16)  # Down the legs: 0 at the hips, 1 at the knees, 2 at th
 LONG, SHOES = 0.25, 0.08  # Metres. Under a hem lower than the first, only what is below the second is surely feet.
 
 
-def find_hem(
+def find_bridge(
     body: Body, observations: Observations, frames: Tensor, states: Tensor, settings: FusionSettings
 ) -> float | None:
-    """The rest-pose height down to which the space between the legs is covered, or None for trousers."""
+    """The rest-pose height down to which cloth bridges the legs, in front or behind, or None for trousers."""
     points, levels = observations.points[frames, :3].mT, torch.linspace(*LEVELS, device=states.device)
     joints = transform(state_bones(states, body.joints), body.joints)
     left, right = (_down_the_leg(joints, side, levels) for side in ("left", "right"))
@@ -42,8 +42,9 @@ def find_hem(
 
     on_legs, between = prominence((x.abs() - half_width).abs() < 0.02), prominence(x.abs() < 0.012)
     telling = (head_on.abs() > 0.6) & (on_legs > 0.02)
-    share = ((between > settings.spanned * on_legs) & telling).sum(0) / telling.sum(0).clamp(min=1)
-    count = int((share > 0.7).cumprod(0).sum())
+    sides = torch.stack([telling & (head_on > 0), telling & (head_on < 0)])
+    share = ((between > settings.spanned * on_legs) & sides).sum(1) / sides.sum(1).clamp(min=1)
+    count = int((share > 0.7).cumprod(1).sum(1).max())
     return (
         float(_down_the_leg(body.joints[None], "left", levels)[0, min(count, len(levels) - 1), 1])
         if count > 2
@@ -51,8 +52,8 @@ def find_hem(
     )
 
 
-def without_skirt(registration: Registration, states: Tensor, hem: float) -> Observations:
-    """The observations in which other points take the place of those on the skirt, which legs would reach for."""
+def without_sheet(registration: Registration, states: Tensor, hem: float) -> Observations:
+    """The observations in which other points take the place of those on the sheet, which legs would reach for."""
     model, observations = registration.model, registration.observations
     length = model.joints[SMPL["left_hip"], 1] - hem + 0.06
     arms, ups = model.limbs[2:].any(0), observations.ups()[..., None]

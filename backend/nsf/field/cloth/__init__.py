@@ -1,0 +1,1 @@
+"""What cloth does in poses that no capture showed: a coarse simulation, and the shape keys that stand in for it."""

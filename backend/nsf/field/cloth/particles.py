@@ -1,0 +1,136 @@
+"""The loose parts of a mesh as particles and links, a few centimetres apart."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import sparse
+from scipy.sparse.csgraph import dijkstra
+from scipy.sparse.linalg import splu
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from nsf.body.layers import covered, on_cylinder, on_sheet, split_layers
+from nsf.body.model import Body
+from nsf.body.skeleton import SMPL
+from nsf.body.skinning import weight_on
+from nsf.field.settings import ClothSettings
+from nsf.geometry.mesh import edges, neighbour_mean, on_border, smooth, vertex_normals
+from nsf.geometry.nearest import nearest_points
+
+BAND = 0.02  # Metres under a sheet's top, within which it is sewn to the body.
+THREAD = 0.1  # Metres.
+OVERHANG = 0.06  # Metres below a hem, over which the mesh stretches as the hem moves.
+LINING = 0.08  # Metres under that top, over which the hidden body ceases to follow the cloth.
+
+
+@dataclass(frozen=True)
+class Particles:
+    """On the CPU. Those that are not loose at all only hold the others."""
+
+    chosen: Tensor
+    """(N,) vertices of the mesh, from the top down."""
+    links: Tensor
+    """(E, 2) particles."""
+    threads: Tensor
+    """(R, 2): further links, from particles straight above to those of a sheet."""
+    normals: Tensor
+    """(V, 3) at rest, without the folds."""
+    looseness: Tensor
+    """(N,) from 0 to 1."""
+    hanging: Tensor
+    """(N,) metres below the top of the sheet, and 0 off it."""
+    straying: Tensor
+    """(N,) from 0 to 1: the looseness that was measured, which a sheet's folds give it."""
+    beneath: Tensor
+    """(N,) the body's vertex under a sheet's particle, and for the others their own."""
+    blend: Tensor
+    """(V, N): the smoothest way to carry the particles' values to all vertices."""
+
+
+def make_particles(mesh: Body, looseness: Tensor, settings: ClothSettings) -> Particles:
+    """For a `mesh` with even vertices, and their `looseness` (V,). A sheet is loose whatever that says."""
+    count, (body, sheet), pairs = len(mesh.vertices), split_layers(mesh), edges(mesh.faces)[0]
+    draped, hanging, beneath, straying = on_sheet(mesh), torch.zeros(count), torch.arange(count), looseness
+    normals = normalize(smooth(vertex_normals(mesh.vertices, mesh.faces), neighbour_mean(mesh.faces, count), 1))
+    ledges = _under_hems(mesh, normals, looseness) & ~draped
+    hidden, still = ledges.clone(), torch.zeros_like(draped)
+    if sheet is not None:
+        drops = sheet.vertices[:, 1].max() - mesh.vertices[:, 1]
+        hanging, beneath[draped] = drops * draped, nearest_points(sheet.vertices, body.vertices)[:, 0]
+        hidden[~draped] |= covered(body, sheet)[0]
+        looseness = torch.where(draped, looseness.maximum(hanging / LINING).clamp(max=1), looseness)
+        still = ~draped & (drops > LINING)
+        sewn = drops[draped] < BAND
+        above = (~draped & ~hidden).nonzero()[:, 0]
+        seam = above[nearest_points(sheet.vertices[sewn], mesh.vertices[above])[:, 0]]
+        pairs = torch.cat([pairs, torch.stack([draped.nonzero()[sewn, 0], seam], 1)])
+    still |= bony(mesh)
+    hidden |= still
+    shown = pairs[~hidden[pairs].any(1)]
+    lengths = (mesh.vertices[shown[:, 0]] - mesh.vertices[shown[:, 1]]).norm(dim=1) + 1e-4
+    graph = sparse.csr_array((lengths.numpy(), shown.T.int().numpy()), (count, count))
+    loose = (looseness > 0) & ~hidden
+    near = dijkstra(graph, False, loose.nonzero()[:, 0].numpy(), min_only=True) < 1.2 * settings.spacing
+    order = np.argsort(~on_border(mesh.faces, count).numpy(), kind="stable")  # The hem gets particles of its own.
+    chosen = _spread_out(graph, order[near[order]], settings.spacing)
+    chosen = chosen[np.argsort(-mesh.vertices[chosen, 1].numpy())]
+    names = np.zeros(count, int)
+    names[chosen] = np.arange(len(chosen))
+    owners = names[dijkstra(graph, False, chosen, min_only=True, return_predecessors=True)[2].clip(0)]
+    links = torch.from_numpy(owners)[shown[torch.from_numpy(near)[shown].all(1)]].sort(1).values.unique(dim=0)
+    normals = normalize(smooth(normals * ~ledges[:, None], neighbour_mean(mesh.faces, count), 4))
+    blend = _biharmonic(pairs.numpy(), chosen, still.numpy() | ~(near | hidden.numpy()))
+    picks = torch.from_numpy(chosen)
+    threads = _threads(on_cylinder(mesh.vertices[picks], mesh), hanging[picks], draped[picks])
+    parts = looseness[picks], hanging[picks], straying[picks], beneath[picks]
+    return Particles(picks, links[links[:, 0] != links[:, 1]], threads, normals, *parts, blend)
+
+
+def _threads(places: Tensor, hanging: Tensor, draped: Tensor) -> Tensor:
+    """For particles at `places` on the cylinder: links to the one a hand above, and to the one at the waist."""
+    own, low = draped.nonzero()[:, 0], (hanging > THREAD).nonzero()[:, 0].repeat(2)
+    if not len(low):
+        return low.view(0, 2)
+    wanted = places[low]
+    wanted[:, 1] += torch.where(torch.arange(len(low)) < len(low) // 2, THREAD, hanging[low])
+    return torch.stack([own[nearest_points(wanted, places[own])[:, 0]], low], 1)
+
+
+def bony(mesh: Body) -> Tensor:
+    """(V,) bool: hands, feet, face and skull, which are never cloth. Hair that hangs behind the neck may be."""
+    _, up, ahead = (mesh.vertices - mesh.joints[SMPL["head"]]).T
+    skull = (weight_on(mesh.weights, SMPL.group("head")) > 0.1) & ((up > 0.06) | (ahead > 0))
+    return skull | (weight_on(mesh.weights, SMPL.group("hands", "feet")) > 0.1)
+
+
+def _under_hems(mesh: Body, normals: Tensor, looseness: Tensor) -> Tensor:
+    """(V,) bool: the ledge with which the mesh closes a loose hem, and what that overhangs. Neither is the cloth."""
+    trunk = weight_on(mesh.weights, SMPL.group("arms", "head")) < 0.1
+    ledge = trunk & (normals[:, 1] < -0.55) & (looseness > 0)
+    if not ledge.any():
+        return ledge
+    offsets = mesh.vertices[ledge][nearest_points(mesh.vertices, mesh.vertices[ledge])[:, 0]] - mesh.vertices
+    return ledge | (trunk & (offsets[:, 1] > 0) & (offsets.norm(dim=1) < OVERHANG))
+
+
+def _spread_out(graph: sparse.csr_array, candidates: np.ndarray, spacing: float) -> np.ndarray:
+    """Poisson-disc samples along the surface: each candidate in turn, unless an earlier one is too close."""
+    graph, free, chosen = graph + graph.T, np.ones(graph.shape[0], bool), []
+    for vertex in candidates:
+        if free[vertex]:
+            chosen.append(vertex)
+            free &= np.isinf(dijkstra(graph, indices=vertex, limit=0.9 * spacing))
+    return np.array(chosen)
+
+
+def _biharmonic(pairs: np.ndarray, chosen: np.ndarray, still: np.ndarray) -> Tensor:
+    """(V, N): for each `chosen` vertex, the least bent function that is 1 there and 0 at the other held ones."""
+    adjacency = sparse.csr_array((np.ones(len(pairs)), pairs.T), (len(still),) * 2)
+    laplacian = sparse.csgraph.laplacian(adjacency + adjacency.T).tocsr()
+    energy, free = laplacian @ laplacian + 0.05 * laplacian, ~still
+    free[chosen] = False
+    blend = np.zeros((len(still), len(chosen)), np.float32)
+    blend[chosen] = np.eye(len(chosen))
+    blend[free] = splu(energy[free][:, free].tocsc()).solve(-energy[free][:, chosen].toarray())
+    return torch.from_numpy(blend)

@@ -1,0 +1,29 @@
+"""Loose clothes: the movement that gives them momentum, and the garment that hangs free."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nsf.protocol.common import Array
+from nsf.protocol.encoding import Message, Request
+
+WINDOW = 1.5  # Seconds. Nothing earlier moves the cloth, so a pose that was held for this long is at rest.
+MOST_MOMENTUM = 2.0  # Times the capture's.
+
+
+@dataclass(frozen=True)
+class Travel(Message):
+    """Beside the rotations of T consecutive frames, of which the pelvis's are in the world."""
+
+    pelvis: np.ndarray
+    """(T, 3)"""
+    fps: float
+    momentum: float
+    """Times the capture's."""
+
+
+@dataclass(frozen=True)
+class Garment(Request[Array]):
+    """The vertices (N,) of the skirt or the coat's tail, if there is one."""
+
+    rig: str
