@@ -126,8 +126,8 @@ def _fused(
 def _on_outlines(tracked: Tracked, surface: Body) -> Body:
     track, settings = tracked.track, tracked.settings.fusion
     frames = spread([frame for frame in track.good if tracked.observations.outlined[frame]], settings.outline_frames)
-    # Poses from smooth depth are a centimetre off, and each outline would leave its own dent.
-    if not frames or tracked.observations.blur > settings.face_blur:
+    # In smooth depth a moving person's poses are a centimetre off, and each outline would leave its own dent.
+    if not frames or (tracked.observations.blur > settings.face_blur and not track.still):
         return surface
     states, keys = (
         track.states[upload(frames, track.states.device)],
