@@ -17,7 +17,7 @@ from nsf.geometry.pixels import cover, to_bytes
 from nsf.registration.state import moved, state_bones
 
 TURN = standing(np.linspace(0, 5.2, 6))
-SETTINGS = BundleSettings(rounds=((0.007, 0.03, 0), *[(0.005, 0.02, 2)] * 4), matting_rounds=(1,))
+SETTINGS = BundleSettings(rounds=((0.007, 0.03, 0), *[(0.005, 0.02, 2)] * 4), matting_rounds=(1,), fairing=1)
 NO_OFFSETS = torch.zeros(len(TURN), *BODY.vertices.shape)
 
 

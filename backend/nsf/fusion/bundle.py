@@ -53,6 +53,7 @@ def adjust_bundle(
     mesh, tracked, offsets = surface.to(CPU), states.cpu(), offsets.cpu()
     mean, free = neighbour_mean(mesh.faces, len(mesh.vertices)), 1 - weight_on(mesh.weights, SMPL.group("hands"))
     directions, found = normalize(smooth(vertex_normals(mesh.vertices, mesh.faces), mean, 20)), tracked
+    fused, moves = mesh.vertices, torch.zeros_like(mesh.vertices[:, :1])
     for index, (blur, farthest, steps) in enumerate(progress.over(settings.rounds)):
         bones = state_bones(found, mesh.joints)
         if index in settings.matting_rounds:
@@ -63,8 +64,9 @@ def adjust_bundle(
         found = moved(found, share * _pose_steps(hessian, gradient, difference(found, tracked), still, settings))
         if steps:
             total, mass = smooth(pulls * min(1, VIEWS / len(photos)), mean, steps).unbind(1)
-            moves = share * free * total / (mass + settings.move_sigma**-2)
-            mesh = replace(mesh, vertices=mesh.vertices + moves[:, None] * directions)
+            moves += (share * total / (mass + settings.move_sigma**-2))[:, None]
+            moves = free[:, None] * smooth(moves, mean, settings.fairing)
+            mesh = replace(mesh, vertices=fused + moves * directions)
     return mesh.vertices, found
 
 

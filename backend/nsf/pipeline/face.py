@@ -125,7 +125,7 @@ def followed_face(character: Character, looks: Looks, track: Track, times: np.nd
         expressions = np.tile(np.average(shown, 0, [looks[frame].squareness for frame in frames]), (len(times), 1))
     neck, head = (above @ matrices(turn) @ above.swapaxes(1, 2) for turn in np.split(turns, 2, 1))
     chain = np.stack([above, neck @ world[:, NECK[0]], neck @ head @ world[:, NECK[1]]], 1)
-    if track.given is None:
+    if track.given is None and not track.photometric:  # Whole photos place a head better than its landmarks do.
         states[:, 1 + np.array(NECK)] = axis_angles(chain[:, :-1].swapaxes(2, 3) @ chain[:, 1:])
     return replace(track, states=upload(states, track.states.device)), torch.from_numpy(expressions).float()
 
