@@ -40,3 +40,11 @@ def assert_same_scene(capture, background=True, factors=(1, 1, 1)):
         assert len(points) == pytest.approx(len(wanted), rel=0.005)
         assert np.percentile(cKDTree(wanted).query(points)[0], 99.5) < 0.002
         assert np.median(np.abs(colors - paint(points))) < 5
+
+
+def lens_rays(camera, distortion):
+    """By OpenCV's model of a lens, which the product does not use."""
+    pixels = np.mgrid[: camera.height, : camera.width][::-1].reshape(2, -1).T.astype(float)
+    matrix = write.Take(camera, [], []).matrix()
+    rays = cv2.undistortPoints(pixels[:, None], matrix, np.array(distortion))
+    return np.dstack([rays.reshape(camera.height, camera.width, 2), np.ones((camera.height, camera.width))])

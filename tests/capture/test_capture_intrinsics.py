@@ -5,7 +5,7 @@ import json
 import capture_writers as write
 import numpy as np
 import pytest
-from capture_layouts import scene
+from capture_layouts import lens_rays, scene
 from capture_scene import CAMERA, figure, off_the_figure, shoot
 
 from nsf.capture.points import oriented_points

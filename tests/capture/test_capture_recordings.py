@@ -8,7 +8,7 @@ import capture_writers as write
 import cv2
 import numpy as np
 import pytest
-from capture_layouts import TURNS, assert_same_scene, points_and_colors, scene
+from capture_layouts import TURNS, assert_same_scene, lens_rays, points_and_colors, scene
 from capture_scene import CAMERA, ROOM, Stand, figure, off_the_figure, paint, rays_of, shoot
 from scipy.spatial.transform import Rotation
 
@@ -18,14 +18,6 @@ from nsf.capture.segmentation.person import find_person
 from nsf.geometry.camera import Camera
 
 TILT, SHIFT = Rotation.from_euler("x", -6, degrees=True).as_matrix(), np.array([-0.032, -0.002, 0.004])
-
-
-def lens_rays(camera, distortion):
-    """By OpenCV's model of a lens, which the product does not use."""
-    pixels = np.mgrid[: camera.height, : camera.width][::-1].reshape(2, -1).T.astype(float)
-    matrix = write.Take(camera, [], []).matrix()
-    rays = cv2.undistortPoints(pixels[:, None], matrix, np.array(distortion))
-    return np.dstack([rays.reshape(camera.height, camera.width, 2), np.ones((camera.height, camera.width))])
 
 
 def assert_on_the_figure(capture, turns):
