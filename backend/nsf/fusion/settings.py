@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class BundleSettings:
-    photos: int = 16  # One for every 22 degrees of a turn.
+    stills: int = 32  # Up to so many frames all take part.
+    photos: int = 16  # Of a longer capture: one for every 22 degrees of a turn.
     fewest_photos: int = 3  # Fewer share too little of the surface.
     # Each round's blur of the patterns, the gap at the rim that is an outlier, and the steps that smooth the surface's
     # move. The first round moves only the poses.

@@ -21,10 +21,11 @@ def on_photos(learned: Learned, capture: Capture, settings: Preset, progress: Pr
     """
     fused, bundle = learned.fused, settings.fusion.bundle
     surface, track, views = fused.surface, fused.track, fused.observations.views
-    photos, all_take_part = {}, len(track.good) <= bundle.photos
+    photos, all_take_part = {}, len(track.good) <= bundle.stills
     if settings.paper or not (all_take_part or track.still):
         return learned
-    for frame in spread([frame for frame in track.good if views[frame].outline is not None], bundle.photos):
+    outlined = [frame for frame in track.good if views[frame].outline is not None]
+    for frame in outlined if all_take_part else spread(outlined, bundle.photos):
         if views[frame].slack and (color := aligned_photo(capture, views[frame])) is not None:
             photos[frame] = Photo.of(views[frame], color, color.shape[1] // capture.camera.width)
     if len(photos) < bundle.fewest_photos:

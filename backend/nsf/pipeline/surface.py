@@ -126,8 +126,10 @@ def _fused(
 def _on_outlines(tracked: Tracked, surface: Body) -> Body:
     track, settings = tracked.track, tracked.settings.fusion
     frames = spread([frame for frame in track.good if tracked.observations.outlined[frame]], settings.outline_frames)
-    # In smooth depth a moving person's poses are a centimetre off, and each outline would leave its own dent.
-    if not frames or (tracked.observations.blur > settings.face_blur and not track.still):
+    # Under a pose that is off, each outline leaves its own dent. Stills of rough depth have theirs mended first, by
+    # `on_photos`, and a person who moves before smooth depth stays a centimetre off.
+    blur, stills = tracked.observations.blur, len(track.good) <= settings.bundle.stills
+    if not frames or (blur and stills) or (blur > settings.face_blur and not track.still):
         return surface
     states, keys = (
         track.states[upload(frames, track.states.device)],
