@@ -1,10 +1,13 @@
 """A mesh sequence, and its exchange format frames.npz, which anyone may have written."""
 
 import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
-from zipfile import BadZipFile
+from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
@@ -32,6 +35,19 @@ class Frames:
     def save(self, path: str | Path) -> None:
         with replacing(Path(path)) as file:
             np.savez(file, **{name: value for name, value in vars(self).items() if value is not None})
+
+
+@contextmanager
+def writing_frames(path: str | Path, shape: tuple[int, ...], others: Mapping[str, Any]) -> Iterator[IO[bytes]]:
+    """A file as `Frames.save` writes it. The block writes the bytes of float32 `vertices` of this `shape`, in order."""
+    header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": shape}
+    with replacing(Path(path)) as file, ZipFile(file, "w") as archive:
+        with archive.open("vertices.npy", "w", force_zip64=True) as member:
+            np.lib.format.write_array_header_1_0(member, header)
+            yield member
+        for name, array in others.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, array)
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,12 @@ import pytest
 import torch
 import trimesh
 
+from dressing import dress
 from nsf import Avatar, NsfError
 from nsf.body.face import ARKIT, Material
+from nsf.body.layers import join_layers, split_layers
 from nsf.body.skeleton import CHARACTER
-from nsf.character.game import Level
+from nsf.character.levels import Level
 from nsf.character.template import template
 from nsf.fusion.mesh_kinds import MESH_KINDS
 from nsf.geometry.loops import connected_pieces
@@ -87,6 +89,23 @@ def test_the_game_mesh_is_quads_that_lie_on_the_fine_one_and_wear_its_colours(ri
         assert turned.float().mean() < 0.01
         assert (sample_texture(rig.texture, rig.uv[cloth].mean(1)) - colors).abs().median() < 3
     assert game.roughness_map.min() < 40 and game.roughness_map.max() > 200
+
+
+@pytest.mark.parametrize("opening", [0, 12])
+def test_a_skirt_or_a_coats_tail_is_quads_too_in_its_own_part_of_the_atlas(avatar, opening):
+    sheet = split_layers(dress(opening=opening))[1]
+    dressed = replace(avatar, surface=join_layers(avatar.surface, sheet), uv=None, texture=None)
+    for triangles in (32_000, 8000):
+        rig = dressed.rig(triangles=triangles)
+        own = rig.garment[rig.faces[:, 0]]
+        assert len(rig.faces) <= triangles and 2 * rig.quads >= own.sum() > 0.1 * len(rig.faces) and own[0]
+        areas = [
+            face_areas(*mesh).norm(dim=1).sum()
+            for mesh in ((rig.vertices, rig.faces[own]), (sheet.vertices, sheet.faces))
+        ]
+        assert abs(areas[0] / areas[1] - 1) < 0.05 and (torch.linalg.det(rig.uv[own].diff(dim=1)) > 0).all()
+        on_garment, on_body = (surface_texels(rig.faces[part], rig.uv[part], 256).pixels for part in (own, ~own))
+        assert not torch.isin(on_garment, on_body).any() and eye_pixels(rig, 0.0) > 80 > 5 > eye_pixels(rig, 1.0)
 
 
 @pytest.mark.parametrize("triangles", [2500, 4001, 8000, 16_000, 32_000])

@@ -12,16 +12,19 @@ from torch import Tensor
 from nsf.avatar.edits import Edits
 from nsf.avatar.file import AvatarData, read_avatar
 from nsf.avatar.rig import Rig
+from nsf.body.layers import join_layers, split_layers
 from nsf.body.model import Body
 from nsf.character.armpits import Armpit
 from nsf.character.character import Character
-from nsf.character.game import Level, wrapped_template
+from nsf.character.game import wrapped_template
 from nsf.character.graft import features_of, graft, is_grafted, link, without_cuffs
 from nsf.character.joints import with_twists
+from nsf.character.levels import Level
 from nsf.character.wrists import around_hands
 from nsf.core.errors import NsfError
 from nsf.fusion.mesh_kinds import MOST_TRIANGLES, check_mesh_kind, game_kind, triangles_of
 from nsf.fusion.meshes import remesh
+from nsf.fusion.sheet_mesh import as_tube
 from nsf.texture.atlas import unwrap_body
 from nsf.texture.transfer import transfer_texture
 
@@ -49,30 +52,44 @@ class Avatar(AvatarData):
             return self.edits.layers[kind].mesh
         if kind == str(self.resolution):
             return self.finest
-        if level := _level(kind):
-            return level.mesh(self._game_mesh)
+        if level := self._level(kind):
+            return self._game_mesh(level)
         join = partial(link, fitted=self.body) if kind == "body" else graft
         return self.with_character(remesh(self.surface, self.body, kind), join)
 
+    def _level(self, kind: str) -> Level | None:
+        """If that kind is the game mesh's."""
+        if (triangles := triangles_of(kind)) and self.character is None:
+            remedy = "Fit it again, or choose another mesh."
+            raise NsfError("An avatar from before version 0.3 has no game mesh.", remedy)
+        return Level.of(triangles, self._layers[1] is not None) if triangles else None
+
+    def _game_mesh(self, level: Level) -> Body:
+        mesh, sheet = level.mesh(self._wrapped_template), self._layers[1]
+        return join_layers(self._with_twists(as_tube(sheet, *level.grid)), mesh) if sheet else mesh
+
     @cached_property
-    def _game_mesh(self) -> Body:
-        if self.character is None:
-            raise NsfError(
-                "An avatar from before version 0.3 has no game mesh.", "Fit it again, or choose another mesh."
-            )
-        return self.with_character(self.surface, wrapped_template)
+    def _layers(self) -> tuple[Body, Body | None]:
+        return split_layers(self.surface)
+
+    @cached_property
+    def _wrapped_template(self) -> Body:
+        return self.with_character(self._layers[0], wrapped_template)
 
     def with_character(self, mesh: Body, join: Callable[[Body, Character], Body] = graft) -> Body:
         """A `mesh` of the fusion shape with the face, the hands and the twist joints, if this avatar has them."""
         if self.character is None:
             return mesh
-        mesh = with_twists(mesh, self.character.mesh.joints, self.fitted.states[:, 1:], self.field.keeps_volume)
-        return join(around_hands(mesh, self.character), self.character)
+        return join(around_hands(self._with_twists(mesh), self.character), self.character)
+
+    def _with_twists(self, mesh: Body) -> Body:
+        assert self.character is not None
+        return with_twists(mesh, self.character.mesh.joints, self.fitted.states[:, 1:], self.field.keeps_volume)
 
     def rig_on(self, kind: str, made: Body) -> Rig:
         """For the `unedited_mesh` of that kind. The field is read there, so sculpting leaves the clothes' motion."""
         rig, edited = Rig.of(made, self.field, *self.texture_on(kind, made)), self.edits.applied_to(made)
-        if self.character and (level := _level(kind)):
+        if self.character and (level := self._level(kind)):
             rig = replace(rig, **vars(level.features(self.character)), quads=level.quads)
         elif self.character:
             rig = replace(rig, **vars(features_of(made, self.character)))
@@ -93,12 +110,13 @@ class Avatar(AvatarData):
         for name, layer in self.edits.layers.items():
             if layer.texture is not None:
                 home, source, uv, texture = name, layer.mesh, layer.uv, layer.texture
-        level, device = _level(kind), made.vertices.device
+        level, device = self._level(kind), made.vertices.device
         if kind == home or uv is None or texture is None:
             return level.uv.to(device) if level and uv is None else uv, texture
         atlas: Tensor | None
         if level:  # All levels share one texture, which the whole mesh places best.
-            made, atlas = self._game_mesh, Level.of(MOST_TRIANGLES).uv.to(device)
+            whole = Level.of(MOST_TRIANGLES, any(level.grid))
+            made, atlas = self._game_mesh(whole), whole.uv.to(device)
         else:
             atlas = self.uv if kind == str(self.resolution) else unwrap_body(made, self._charts(made))
         own, theirs = self._charts(made), self._charts(source)
@@ -124,7 +142,3 @@ class Avatar(AvatarData):
     @staticmethod
     def load(path: str | Path, device: str | torch.device = "cpu") -> "Avatar":
         return Avatar(**vars(read_avatar(path))).to(device)
-
-
-def _level(kind: str) -> Level | None:
-    return Level.of(triangles) if (triangles := triangles_of(kind)) else None

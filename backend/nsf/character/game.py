@@ -1,6 +1,6 @@
-"""The game mesh: the template's quads wrapped onto the fusion shape by non-rigid ICP, and its lighter levels."""
+"""The game mesh: the template's quads, wrapped onto the fusion shape by non-rigid ICP."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,11 +10,10 @@ from scipy.spatial import cKDTree
 from torch import Tensor
 
 from nsf.body.canonical import from_canonical, to_canonical
-from nsf.body.expressions import Expressions
 from nsf.body.model import Body
 from nsf.body.skeleton import SMPL
 from nsf.character.character import Character
-from nsf.character.graft import Features, features_of, graft
+from nsf.character.graft import graft
 from nsf.character.template import template
 from nsf.core.devices import CPU
 from nsf.geometry.mesh import interpolate, vertex_areas, vertex_normals
@@ -27,7 +26,7 @@ SAMPLES = 40_000
 
 
 def wrapped_template(surface: Body, character: Character) -> Body:
-    """The whole template on the fusion shape, with the `character`'s parts."""
+    """The whole template on the closed `surface`, with the `character`'s parts."""
     device, parts, whole = surface.vertices.device, character.mesh.to(CPU), template().whole
     grafted = graft(surface.to(CPU), character)
     free, quads = len(whole.vertices) - len(parts.vertices), whole.faces[: -len(parts.faces)]
@@ -80,46 +79,3 @@ def _wrapped(start: Tensor, quads: Tensor, pinned: Tensor, points: Tensor, faces
         system = sparse.csc_array(stiffness * laplacian[:, :free] + sparse.diags_array(total))
         moves[:free] = splu(system).solve(pulls - stiffness * laplacian[:, free:] @ moves[free:])
     return torch.from_numpy(rest + moves).float()
-
-
-@dataclass(frozen=True)
-class Level:
-    """A level of detail: some of the whole template's vertices, and what is left of its faces."""
-
-    vertices: Tensor
-    """(V,)"""
-    kept: Tensor
-    """(F,) the faces."""
-    faces: Tensor
-    """(F, 3) into `vertices`."""
-    uv: Tensor
-    """(F, 3, 2)"""
-
-    @staticmethod
-    def of(triangles: int) -> "Level":
-        """The finest with at most so many."""
-        plain = template()
-        merges = plain.merges.where(plain.merged_at > triangles, torch.arange(len(plain.uv), device="cpu"))
-        while not torch.equal(merges, merges[merges]):
-            merges = merges[merges]
-        wedges = merges[plain.wedges]
-        faces = torch.empty_like(merges).index_put_((plain.wedges,), plain.whole.faces)[wedges]
-        kept = (faces != faces.roll(1, 1)).all(1).nonzero()[:, 0]
-        vertices, faces = faces[kept].unique(return_inverse=True)
-        return Level(vertices, kept, faces, plain.uv[wedges[kept]])
-
-    @property
-    def quads(self) -> int:
-        """How many pairs of faces, from the first on, are quads."""
-        return len(self.kept) // 2 if len(self.kept) == len(template().wedges) else 0
-
-    def mesh(self, whole: Body) -> Body:
-        vertices, faces = (each.to(whole.faces.device) for each in (self.vertices, self.faces))
-        return replace(whole, vertices=whole.vertices[vertices], faces=faces, weights=whole.weights[vertices])
-
-    def features(self, character: Character) -> Features:
-        device, whole = character.outer.device, features_of(template().whole, character.to(CPU))
-        on_head = torch.isin(self.vertices, whole.expressions.moved).nonzero()[:, 0]
-        offsets = whole.expressions.offsets[:, self.vertices[on_head] - whole.expressions.moved[0]]
-        expressions = Expressions(on_head.to(device), offsets.to(device))
-        return Features(expressions, whole.materials[self.kept].to(device), whole.outer[self.kept].to(device))

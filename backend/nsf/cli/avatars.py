@@ -76,17 +76,21 @@ def reconstruct(options: argparse.Namespace) -> None:
 
     from nsf.avatar.avatar import Avatar
     from nsf.core.devices import run_on
-    from nsf.pipeline.reconstruct import reconstruct_capture
+    from nsf.pipeline.reconstruct import write_reconstruction
 
     avatar = Avatar.load(options.avatar)
     capture = open_from_options(options, options.capture)
     check_outputs(capture_inputs(options, capture), output)
     with progress_bar() as progress:
-        frames = run_on(
+        frames, vertices, _ = run_on(
             options.device,
-            lambda device: reconstruct_capture(
-                avatar.to(device), capture, pose_only=options.pose_only, mesh=options.mesh, progress=progress
+            lambda device: write_reconstruction(
+                avatar.to(device),
+                capture,
+                options.output,
+                pose_only=options.pose_only,
+                mesh=options.mesh,
+                progress=progress,
             ),
         )
-    frames.save(options.output)
-    print(f"Saved {len(frames.vertices)} frames of {frames.vertices.shape[1]:,} vertices in {options.output}")
+    print(f"Saved {frames} frames of {vertices:,} vertices in {options.output}")

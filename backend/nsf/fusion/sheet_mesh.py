@@ -48,3 +48,15 @@ def _rim(sheet: Body) -> Tensor:
     pairs, of_face = edges(sheet.faces)
     first, second = on_cylinder(sheet.vertices, sheet)[pairs[of_face.flatten().bincount() == 1]].unbind(1)
     return first.lerp(second, torch.linspace(0, 1, 24, device=first.device)[:, None, None]).flatten(0, 1)
+
+
+def as_tube(sheet: Body, rows: int, columns: int) -> Body:
+    """The same sheet as a whole grid of so many vertices, each of whose columns runs from the waist to the hem."""
+    rim, radii = _rim(sheet), sheet.vertices.new_full((rows, columns), RADIUS)
+    apart = torch.cdist(around_legs(radii, radii, sheet)[0, :, ::2], rim[:, ::2])
+    beside = apart < 0.25 * math.tau * RADIUS / columns
+    top, hem = rim[:, 1].where(beside, -torch.inf).amax(1), rim[:, 1].where(beside, torch.inf).amin(1)
+    points = around_legs(radii, top.lerp(hem, torch.linspace(0, 1, rows, device=top.device)[:, None]), sheet)
+    vertices, weights = sheet_over(points.flatten(0, 1), sheet)[1].tensor_split([3], 1)
+    faces = tube_faces(rows, columns, points.device).flatten(0, 1)
+    return Body.of_one_shape(vertices, faces, strongest_weights(weights), sheet.joints, sheet.skeleton)

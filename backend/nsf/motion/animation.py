@@ -5,7 +5,6 @@ from functools import partial
 from operator import call
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile
 
 import numpy as np
 from torch import Tensor
@@ -15,9 +14,8 @@ from nsf.body.clip import Motion
 from nsf.body.skinning import transform
 from nsf.core.devices import shared_out
 from nsf.core.errors import NsfError
-from nsf.core.files import replacing
 from nsf.core.progress import SILENT, Progress
-from nsf.frames_file import Frames
+from nsf.frames_file import Frames, writing_frames
 
 MAX_BYTES = 8 << 30
 _BATCH = 16  # Frames that share one pass over the shape keys.
@@ -33,19 +31,13 @@ def animate(rig: Rig, motion: Motion, progress: Progress = SILENT) -> Frames:
 
 def write_animation(rig: Rig, motion: Motion, path: str | Path, progress: Progress = SILENT) -> None:
     """The file of `animate(rig, motion).save(path)`, with only a few frames in memory at a time."""
-    header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": _shape(rig, motion)}
-    pose = partial(_posed, rig, motion, rig.poses_of(motion), rig.history_of(motion))
-    with replacing(Path(path)) as file, ZipFile(file, "w") as archive:
-        with archive.open("vertices.npy", "w", force_zip64=True) as member:
-            np.lib.format.write_array_header_1_0(member, header)
-            posed: Any = b""
-            for batch in _batches(motion, progress):  # Writing one batch takes as long as posing the next.
-                jobs: list[Callable[[], object]] = [partial(pose, batch), partial(member.write, posed)]
-                posed = shared_out(call, jobs, rig.vertices.device)[0]
-            member.write(posed)
-        for name, array in _other_arrays(rig, motion).items():
-            with archive.open(f"{name}.npy", "w") as member:
-                np.save(member, array)
+    shape, pose = _shape(rig, motion), partial(_posed, rig, motion, rig.poses_of(motion), rig.history_of(motion))
+    with writing_frames(path, shape, _other_arrays(rig, motion)) as file:
+        posed: Any = b""
+        for batch in _batches(motion, progress):  # Writing one batch takes as long as posing the next.
+            jobs: list[Callable[[], object]] = [partial(pose, batch), partial(file.write, posed)]
+            posed = shared_out(call, jobs, rig.vertices.device)[0]
+        file.write(posed)
 
 
 def _shape(rig: Rig, motion: Motion) -> tuple[int, int, int]:

@@ -1,7 +1,9 @@
 """The avatar's surface in each frame of a capture."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +16,7 @@ from nsf.capture.recording import Capture
 from nsf.capture.segmentation.person import find_person
 from nsf.core.devices import CPU
 from nsf.core.progress import SILENT, Progress
-from nsf.frames_file import Frames
+from nsf.frames_file import Frames, writing_frames
 from nsf.pipeline.acting import acted_surface, own_folds
 from nsf.pipeline.cloth import Filming
 from nsf.pipeline.face import find_looks, followed_face, solved_looks
@@ -44,8 +46,30 @@ def reconstruct_capture(
 
     A frame in which nobody is found takes its pose from the frames around it.
     """
-    capture = capture if isinstance(capture, Capture) else open_capture(capture)
-    rig, device, settings = avatar.rig(mesh), avatar.surface.vertices.device, PRESETS["default"]
+    capture, rig = capture if isinstance(capture, Capture) else open_capture(capture), avatar.rig(mesh)
+    vertices = np.empty((len(capture), len(rig.vertices), 3), np.float32)
+    for number, surface in enumerate(_surfaces(avatar, rig, capture, pose_only, progress)):
+        vertices[number] = surface
+    return Frames(vertices, **_other_arrays(rig, capture))
+
+
+@torch.no_grad()
+def write_reconstruction(
+    avatar: Avatar, capture: Capture, path: str | Path, *, pose_only: bool = False, mesh: str | None = None,
+    progress: Progress = SILENT,
+) -> tuple[int, ...]:  # fmt: skip
+    """The file of `reconstruct_capture(...).save(path)`, with a few frames in memory at a time. Gives their shape."""
+    rig = avatar.rig(mesh)
+    shape = len(capture), len(rig.vertices), 3
+    with writing_frames(path, shape, _other_arrays(rig, capture)) as file:
+        for surface in _surfaces(avatar, rig, capture, pose_only, progress):
+            file.write(surface.data)
+    return shape
+
+
+def _surfaces(avatar: Avatar, rig: Rig, capture: Capture, pose_only: bool, progress: Progress) -> Iterator[np.ndarray]:
+    """(V, 3) for each frame, in the recording's own camera frame."""
+    device, settings = avatar.surface.vertices.device, PRESETS["default"]
     views = find_person(capture, progress.part(0, 0.1, "Finding the person"), None, settings.segmentation)
     numbers, fine = [view.frame for view in views], settings.registration.fine_surfels
     is_fitted = fingerprint(views) == avatar.fitted.fingerprint
@@ -68,18 +92,19 @@ def reconstruct_capture(
         registration, fusion = with_sigmas(registration, track, settings.tracking), Rig.of(avatar.surface, avatar.field)
         folds = own_folds(rig, fusion, registration, track, range(len(views)), settings.tracking)
 
-    vertices = np.empty((len(capture), len(rig.vertices), 3), np.float32)
     motion, refined = fitted.motion(numbers, range(len(capture)), capture.fps), set(() if pose_only else numbers)
     history = fitted.history_at(numbers, range(len(capture)))
     for number in progress.part(0.6, 1, "Posing").over(range(len(capture))):
         posed = acted_surface(rig, motion, number, history) + (next(folds) if number in refined else 0)
-        np.matmul(posed.numpy(), capture.to_recorded.T.astype(np.float32), out=vertices[number])
-    # A mirror image has its faces the other way round.
-    corners = slice(None, None, -1 if np.linalg.det(capture.to_recorded) < 0 else 1)
-    uv = None if rig.uv is None else rig.uv.cpu().numpy()[:, corners].copy()
-    texture = None if rig.texture is None else rig.texture.cpu().numpy()
-    outer = None if rig.outer is None else rig.outer.cpu().numpy()
-    return Frames(vertices, rig.faces.cpu().numpy()[:, corners].copy(), uv, texture, outer=outer)
+        yield posed.numpy() @ capture.to_recorded.T.astype(np.float32)
+
+
+def _other_arrays(rig: Rig, capture: Capture) -> dict[str, Any]:
+    faces, uv = rig.faces, rig.uv
+    if np.linalg.det(capture.to_recorded) < 0:  # A mirror image has its faces the other way round.
+        faces, uv = faces.flip(1), None if uv is None else uv.flip(1)
+    parts = {"faces": faces, "uv": uv, "texture": rig.texture, "outer": rig.outer}
+    return {name: part.numpy(force=True) for name, part in parts.items() if part is not None}
 
 
 def _acted(
