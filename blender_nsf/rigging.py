@@ -26,6 +26,7 @@ def add_controls(session: Session, avatar: SceneAvatar, keep_motion: bool = True
     bone_names(armature)
     leave_edit_modes()
     skin = transformed(points_of(avatar.body.data.shape_keys.reference_key), in_armature(avatar.body, armature))
+    remember_face(avatar)
     building.add_controls(armature, skin)
     armature.hide_set(True)
     if keep_motion:

@@ -133,7 +133,7 @@ def key_motion(avatar: SceneAvatar, clip: Clip, name: str) -> None:
     """Make `clip` the action of the bones and of the face. The motion before stays in the file, with its face."""
     remember_face(avatar)
     key_face(avatar.body.data, clip.expressions, key_clip(avatar.armature, clip, name), f"{name} face")
-    remember_face(avatar)
+    remember_face(avatar, avatar.armature)
 
 
 def still_face(avatar: SceneAvatar) -> None:
@@ -143,9 +143,9 @@ def still_face(avatar: SceneAvatar) -> None:
         action.pop(FACE_ACTION, None)
 
 
-def remember_face(avatar: SceneAvatar) -> None:
-    """Note on the present action which action of the face goes with it."""
-    animation, face = avatar.animator.animation_data, face_action(avatar.body.data)
+def remember_face(avatar: SceneAvatar, owner: bpy.types.Object | None = None) -> None:
+    """Note on the present action, or on the `owner`'s, which action of the face goes with it."""
+    animation, face = (owner or avatar.animator).animation_data, face_action(avatar.body.data)
     if face and animation and animation.action and animation.action.is_editable:
         animation.action[FACE_ACTION] = face
 

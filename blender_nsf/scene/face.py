@@ -42,7 +42,10 @@ def note_face(mesh: bpy.types.Mesh, face: FaceKeys) -> None:
 
 def sculpted_face_keys(mesh: bpy.types.Mesh, to_armature: np.ndarray) -> list[bpy.types.ShapeKey]:
     """Those whose offsets from the basis are no longer the avatar's own."""
-    basis, axes = points_of(mesh.shape_keys.reference_key), to_armature[:3, :3].T.astype(np.float32)
+    keys, axes = mesh.shape_keys.key_blocks, to_armature[:3, :3].T.astype(np.float32)
+    # A script that edits the basis leaves all keys behind it. No vertex is moved by two of these, so they show where.
+    apart = [points_of(keys.get(name) or keys[0]) for name in ("eyeBlinkLeft", "eyeBlinkRight", "tongueOut")]
+    basis = np.median(apart, 0)
     sums = ((key, _sums((points_of(key) - basis) @ axes)) for key in face_keys(mesh))
     return [key for key, now in sums if np.abs(now - mesh[FACE][key.name][:]).max() > UNNOTICED]
 

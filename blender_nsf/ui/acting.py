@@ -16,6 +16,7 @@ from ..installed import session
 from ..scene.avatar import still_face
 from ..scene.bones import controls_of, skeleton_of
 from ..scene.controls.matching import switch
+from ..scene.controls.metarig import ROWS
 from ..scene.controls.parts import LIMBS, LOOK_PARENT
 from ..scene.face import face_action
 from ..scene.hands import pose_hands
@@ -121,10 +122,11 @@ class NSF_PT_controls(OnAvatar, Sidebar):
             row.operator("nsf.switch_limb", text=f"To {other}").limb = name
         if LOOK_PARENT in bones:
             layout.prop(bones[LOOK_PARENT].constraints[0], "influence", text="Look target follows the head")
-        grid = layout.grid_flow(row_major=True, columns=2, align=True)
-        for collection in rig.data.collections:
-            if collection.name.startswith(("Face", "Torso", "Fingers", "Arm", "Leg", "Root")):
-                grid.prop(collection, "is_visible", text=collection.name, toggle=True, icon="NONE")
+        column, collections = layout.column(align=True), rig.data.collections_all
+        for names in ROWS:
+            row = column.row(align=True)
+            for collection in filter(None, map(collections.get, names)):
+                row.prop(collection, "is_visible", text=collection.name, toggle=True)
         layout.operator("nsf.remove_controls", icon="X")
 
 

@@ -75,7 +75,9 @@ class NSF_OT_export(OnAvatar, Saves, MayLose, Quick):
         items=[(word, label, "") for word, label in PERMISSIONS.items()],
         options={"ENUM_FLAG", "SKIP_SAVE"},
     )
-    licence_url: StringProperty(name="Licence address", description="A web page with terms of your own")
+    licence_url: StringProperty(
+        name="Own terms", description="The address of a web page with licence terms of your own"
+    )
 
     def draw(self, context: bpy.types.Context) -> None:
         layout, suffix = self.layout, self.path.suffix.lower()
@@ -87,9 +89,14 @@ class NSF_OT_export(OnAvatar, Saves, MayLose, Quick):
             "clothes": True,
             "key_count": self.clothes == "some",
             "clips": suffix in (".glb", ".fbx"),
-        } | dict.fromkeys(("title", "author", "licence_url", "allow"), suffix == ".vrm")
+        } | dict.fromkeys(("title", "author", "licence_url"), suffix == ".vrm")
         for name in filter(shown.get, shown):
-            layout.column().prop(self, name)
+            layout.prop(self, name)
+        if suffix == ".vrm":
+            column = layout.column(align=True)
+            column.use_property_split = False
+            column.label(text="Allow:")
+            column.prop(self, "allow")
         if (
             shown["bones"]
             and self.bones != "smpl"

@@ -148,9 +148,7 @@ class NSF_PT_avatar(tasks.OnAvatar, Sidebar):
             layout.label(
                 text=f"Baked: frames {avatar.record.get('first')} to {avatar.record.get('last')}", icon="FREEZE"
             )
-        layout.operator_menu_enum(
-            "nsf.change_mesh", "mesh", text="Change mesh: film, game or research", icon="MESH_DATA"
-        )
+        layout.operator_menu_enum("nsf.change_mesh", "mesh", icon="MESH_DATA")
         row = layout.row(align=True)
         row.operator("nsf.save_avatar", icon="FILE_TICK")
         row.operator_menu_enum("nsf.export", "kind", icon="EXPORT")

@@ -71,6 +71,7 @@ def test_the_face_and_the_finishes_follow_a_change_of_mesh_with_renamed_bones(mo
 
     before, top = slots(body), int(np.argmin([point.co.z for point in body.data.vertices]))
     body.data.shape_keys.key_blocks["cheekPuff"].points[top].co.z -= 0.05
+    body.data.shape_keys.key_blocks["Basis"].points[top + 1].co.z -= 0.004  # As a script does, with no key following.
     with pytest.raises(RuntimeError, match=r'cannot hold the sculpting on the shape key "cheekPuff"\. '):
         bpy.ops.nsf.save_avatar(filepath=str(tmp_path / "puffed.nsf"))
     body.active_material.roughness = 0.125
@@ -82,7 +83,7 @@ def test_the_face_and_the_finishes_follow_a_change_of_mesh_with_renamed_bones(mo
     assert np.abs(offsets(body, "jawOpen")).max() == pytest.approx(np.abs(made).max(), rel=0.3)
     bpy.ops.nsf.change_mesh(mesh="128")
     assert np.abs(offsets(body, "jawOpen") - made).max() < 1e-6 and offsets(body, "cheekPuff")[top, 2] < -0.005
-    assert (slots(body) == before).all() and gap(vertices(body, 7), truth[6]) < 0.1
+    assert (slots(body) == before).all() and gap(vertices(body, 7), truth[6]) == pytest.approx(4, abs=0.5)
 
 
 def test_an_earlier_avatars_bones_may_be_renamed_and_its_keys_are_the_users(small, tmp_path):

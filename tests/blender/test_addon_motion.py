@@ -98,7 +98,7 @@ def test_an_export_comes_back_with_skin_keys_and_texture(moving, truth, tmp_path
     (body,) = (each for each in bpy.data.objects if each.type == "MESH")
     if suffix != ".abc":
         assert body.find_armature() and len(key_names(body)) > 2
-        assert any(min(image.size) >= 512 for image in bpy.data.images)
+        assert sum(min(image.size) >= 256 for image in bpy.data.images) >= 3, "colour, normals and roughness"
     for frame in (3, 16):
         points = vertices(body, frame - (suffix == ".glb"))[::211]  # glTF starts at time 0, and splits UV seams.
         assert gap(points, nearest(points, truth[frame - 1])) < 0.1

@@ -30,7 +30,10 @@ def render(backend_python, tmp_path):
 def test_a_part_of_a_motion_becomes_pictures_of_the_avatar(render, fitted, motion, tmp_path):
     folder = tmp_path / "{take} #1"
     slower = "--source-fps", "15", "--fps", "15"
-    result = render("--avatar", fitted, "--motion", motion, *slower, "--output", folder, "--frames", "19-40")
+    (tmp_path / "take.csv").write_text("JawOpen,HeadYaw\n1,0.2\n")
+    result = render(
+        "--avatar", fitted, "--motion", motion, *slower, "--face", "take.csv", "--output", folder, "--frames", "19-40"
+    )
     assert result.returncode == 0, result.stderr
     assert sorted(path.name for path in folder.iterdir()) == [".nsf-written", "0019.png", "0020.png"]
     colourful = np.ptp(pixels(folder / "0020.png"), axis=2) > 0.12

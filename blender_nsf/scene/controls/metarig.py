@@ -18,8 +18,8 @@ HEEL_WIDTH = 0.07  # Metres.
 RIGS = {"pelvis": "spines.basic_spine", "neck": "spines.super_head", "shoulder": "limbs.arm", "hip": "limbs.leg"}
 COPIES = {"collar": "shoulder", "hand": "circle", "jaw": "jaw"}  # Single controls, and their widgets.
 ROWS = (
-    ("Face",), ("Torso", "Torso (FK)"), ("Fingers", "Fingers (Detail)"),
-    *((f"{limb}.L ({mode})", f"{limb}.R ({mode})") for limb in ("Arm", "Leg") for mode in ("IK", "FK")), ("Root",),
+    ("Root", "Face"), ("Torso", "Torso (FK)"), ("Fingers", "Fingers (Detail)"),
+    *((f"{limb}.L ({mode})", f"{limb}.R ({mode})") for limb in ("Arm", "Leg") for mode in ("IK", "FK")),
 )  # fmt: skip
 UNUSED = "Tweak"  # A hidden collection, for controls that would stretch the rig where the avatar cannot follow.
 
