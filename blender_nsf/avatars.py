@@ -90,12 +90,12 @@ def bake_again(session: Session, avatar: SceneAvatar) -> None:
 
 
 @contextmanager
-def baked_copy(session: Session, avatar: SceneAvatar, frames: range, count: int | None = None) -> Iterator[None]:
-    """For a while the avatar has a copy of its mesh, baked over `frames` with named keys and weights from 0 to 1.
+def baked_copy(session: Session, avatar: SceneAvatar, spans: list[range], count: int | None = None) -> Iterator[None]:
+    """For a while the avatar has a copy of its mesh, baked over `spans` of frames, with weights from 0 to 1.
 
     Beyond the strongest `count`, keys become part of the mesh at their mean weights.
     """
-    offsets, weights = _basis_keys(session, avatar, frames)
+    offsets, weights = _basis_keys(session, avatar, *spans)
     _check_size(avatar, offsets.shape[1])
     chosen = session.backend().ask(ChooseKeys(avatar.rig, weights, count))
     dropped = np.setdiff1d(np.arange(len(offsets)), chosen.indices)
@@ -106,7 +106,7 @@ def baked_copy(session: Session, avatar: SceneAvatar, frames: range, count: int 
             keys.shift_all(avatar.body.data, np.tensordot(weights.mean(0)[dropped], offsets[dropped], 1))
         if chosen.indices:
             scaled = within_zero_to_one(offsets[chosen.indices], weights[:, chosen.indices])
-            keys.add_animated_keys(avatar.body, *scaled, np.array(frames), [*chosen.names, "clothes_base"])
+            keys.add_animated_keys(avatar.body, *scaled, np.concatenate(spans), [*chosen.names, "clothes_base"])
         yield
 
 
@@ -125,11 +125,12 @@ def split_garment(session: Session, avatar: SceneAvatar) -> bpy.types.Object:
     return garment.split_off(avatar.body, vertices)
 
 
-def _basis_keys(session: Session, avatar: SceneAvatar, frames: range) -> tuple[np.ndarray, np.ndarray]:
-    """Their offsets (K, V, 3), and their weights (T, K) over the `frames`."""
-    request = KeyWeights(avatar.rig, *momentum.sampled(avatar.body.data, avatar.armature, frames))
+def _basis_keys(session: Session, avatar: SceneAvatar, *spans: range) -> tuple[np.ndarray, np.ndarray]:
+    """Their offsets (K, V, 3), and their weights (T, K) over the frames of all `spans`."""
+    requests = [KeyWeights(avatar.rig, *momentum.sampled(avatar.body.data, avatar.armature, each)) for each in spans]
     backend = run(opened(session, avatar))
-    return backend.ask(BasisKeys(avatar.rig)).values, backend.ask(request).values[-len(frames) :]
+    weights = [backend.ask(request).values[-len(each) :] for request, each in zip(requests, spans, strict=True)]
+    return backend.ask(BasisKeys(avatar.rig)).values, np.concatenate(weights)
 
 
 def _add(session: Session, data: bytes, source: Path, mesh: str) -> Steps[SceneAvatar]:

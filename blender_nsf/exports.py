@@ -18,15 +18,15 @@ from . import editing
 from .avatars import baked_copy
 from .client import run
 from .losses import check_losses
-from .scene import actions, modifiers
+from .scene import actions, modifiers, momentum
 from .scene.avatar import SceneAvatar, State, all_avatars
-from .scene.curves import channels_of
+from .scene.curves import channels_of, frame_rate
 from .scene.engine_bones import give_engine_bones
 from .scene.exporters import FORMATS, Format
 from .scene.keys import PREFIX
 from .scene.materials import color_source, materials_of, pack_paint
 from .scene.objects import as_mesh, attached_to, changed, leave_edit_modes, renamed
-from .scene.skeleton import sample
+from .scene.skeleton import Samples, sample
 from .scene.stand_ins import Take, lay_out, parent_followers, split_into, stand_ins
 from .session import Session
 
@@ -73,7 +73,7 @@ def export(
         baked = [each for each in all_avatars() if each.body in parts]
         for each in baked:
             if each.state == State.LIVE or session.command() or needs_backend:
-                stack.enter_context(baked_copy(session, each, frames, options.keys))
+                stack.enter_context(baked_copy(session, each, [take.frames for take in takes], options.keys))
         write, advice = chosen.write_skinned or chosen.write_frames, "The scene keeps all of it."
         skinning = stack.enter_context(ExitStack())
         differing = skinning.enter_context(_skinned(parts, frames)) if chosen.write_skinned else []
@@ -134,18 +134,23 @@ def _standing_in(
 ) -> Iterator[tuple[list[bpy.types.Object], list[Take]]]:
     """Copies of the `parts`, of which the first two are the armature and the body, with the clips and the mesh."""
     own, scene, clips = SceneAvatar(parts[1]), bpy.context.scene, {}
+    lead = momentum.lead(frame_rate(scene))
+
+    def sampled(frames: range) -> Samples:
+        return sample(own.armature, range(frames.start - lead, frames.stop), own.body.data.shape_keys)
+
     for action in options.actions:
         frames, name = actions.frames_of(action), actions.clip_name(action)
-        with actions.playing(own, action):  # A clip of one frame has no length.
-            clips[action.name if name in clips else name] = sample(
-                own.armature, range(frames.start, max(frames.stop, frames.start + 2)), own.body.data.shape_keys
+        with actions.playing(own, action):  # A clip of one frame would have no length.
+            clips[action.name if name in clips else name] = sampled(
+                range(frames.start, frames.start + max(len(frames), 2))
             )
-    clips = clips or {shown.name: sample(own.armature, shown.frames, own.body.data.shape_keys)}
+    clips = clips or {shown.name: sampled(shown.frames)}
     with ExitStack() as stack:
         copies = stack.enter_context(stand_ins(parts))
         parent_followers(copies)
         avatar = SceneAvatar(copies[1])
-        takes = lay_out(avatar, clips)
+        takes = lay_out(avatar, clips, lead)
         stack.enter_context(changed(scene, frame_end=takes[-1].frames[-1]))
         if options.mesh and options.mesh != avatar.record["mesh"]:
             run(editing.change_mesh(session, avatar, options.mesh, anyway))

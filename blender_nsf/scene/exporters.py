@@ -6,7 +6,7 @@ from functools import partial
 
 import bpy
 
-from .materials import image_nodes, is_readable, materials_of, nodes_of
+from .materials import materials_of, nodes_of
 
 
 def _glb(path: str, clips: bool = False) -> None:
@@ -48,8 +48,6 @@ def _alembic(path: str) -> None:
 
 
 def _usd(path: str, skinned: bool = True) -> None:
-    for node in (node for each in bpy.context.selected_objects for node in image_nodes(each)):
-        is_readable(node.image)  # This loads it. The exporter leaves out a packed image that nothing has shown yet.
     bpy.ops.wm.usd_export(
         filepath=path,
         selected_objects_only=True,

@@ -17,6 +17,8 @@ FACE_ACTION = "nsf_face"
 """A property of an armature's action."""
 ROUNDING = 2e-5  # Metres by which a key's vertex may stray as the basis is sculpted under it.
 UNNOTICED = 2e-3  # Metres, summed over all of a key's vertices.
+# A script that edits the basis leaves all keys behind. Few of these move any one vertex, so their median shows where.
+APART = ("browOuterUpLeft", "browOuterUpRight", "eyeLookUpLeft", "eyeLookUpRight", "tongueOut")
 PATHS = tuple(f'key_blocks["{name}"].value' for name in ARKIT)
 
 
@@ -37,15 +39,14 @@ def add_face_keys(body: bpy.types.Object, face: FaceKeys) -> None:
 
 
 def note_face(mesh: bpy.types.Mesh, face: FaceKeys) -> None:
-    mesh[FACE] = {name: _sums(offsets).tolist() for name, offsets in zip(ARKIT, face.offsets, strict=True)}
+    basis = np.median(face.offsets[[ARKIT.index(name) for name in APART]], 0)
+    mesh[FACE] = {name: _sums(offsets - basis).tolist() for name, offsets in zip(ARKIT, face.offsets, strict=True)}
 
 
 def sculpted_face_keys(mesh: bpy.types.Mesh, to_armature: np.ndarray) -> list[bpy.types.ShapeKey]:
     """Those whose offsets from the basis are no longer the avatar's own."""
     keys, axes = mesh.shape_keys.key_blocks, to_armature[:3, :3].T.astype(np.float32)
-    # A script that edits the basis leaves all keys behind it. No vertex is moved by two of these, so they show where.
-    apart = [points_of(keys.get(name) or keys[0]) for name in ("eyeBlinkLeft", "eyeBlinkRight", "tongueOut")]
-    basis = np.median(apart, 0)
+    basis = np.median([points_of(keys.get(name) or keys[0]) for name in APART], 0)
     sums = ((key, _sums((points_of(key) - basis) @ axes)) for key in face_keys(mesh))
     return [key for key, now in sums if np.abs(now - mesh[FACE][key.name][:]).max() > UNNOTICED]
 

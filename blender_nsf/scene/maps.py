@@ -5,7 +5,7 @@ import bpy
 from nsf.body.face import Material
 from nsf.protocol.common import Surface
 
-from .materials import FINISH, TEXTURE_NODE, image_nodes, materials_of, packed_image, shader_of, single_user
+from .materials import FINISH, TEXTURE_NODE, image_nodes, materials_of, name_image, packed_image, shader_of, single_user
 
 NODES = {"Normal": "NSF Normals", "Roughness": "NSF Roughness"}
 """By the shader's input."""
@@ -23,8 +23,7 @@ def set_maps(owner: bpy.types.Object, surface: Surface) -> None:
     bpy.data.batch_remove([each for each in old if not each.users])
     for socket, image in zip(NODES, made, strict=True):
         if image:
-            image.name = f"{owner.data.name} {socket.lower()}"
-            image.filepath_raw = f"//textures/{bpy.path.clean_name(image.name)}.png"
+            name_image(image, f"{owner.data.name} {socket.lower()}")
 
 
 def baked_maps(owner: bpy.types.Object) -> list[bpy.types.Image]:

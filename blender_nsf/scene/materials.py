@@ -43,8 +43,14 @@ def packed_image(name: str, png: bytes) -> bpy.types.Image:
     image = bpy.data.images.new(name, 1, 1)
     image.pack(data=png, data_len=len(png))
     image.source = "FILE"
-    image.filepath_raw = f"//textures/{bpy.path.clean_name(image.name)}.png"
+    name_image(image, image.name)
     return image
+
+
+def name_image(image: bpy.types.Image, name: str) -> None:
+    """A packed one. The USD exporter writes it under its packed file's path, and refers to it by its own."""
+    image.name = name
+    image.filepath_raw = image.packed_files[0].filepath = f"//textures/{bpy.path.clean_name(image.name)}.png"
 
 
 def image_like(old: bpy.types.Image, pixels: np.ndarray) -> bpy.types.Image:
@@ -53,7 +59,7 @@ def image_like(old: bpy.types.Image, pixels: np.ndarray) -> bpy.types.Image:
     image.colorspace_settings.name, image.alpha_mode = old.colorspace_settings.name, old.alpha_mode
     image.pixels.foreach_set(pixels[::-1].ravel() / np.float32(255))
     image.pack()
-    image.filepath_raw = f"//textures/{bpy.path.clean_name(image.name)}.png"
+    name_image(image, image.name)
     return image
 
 

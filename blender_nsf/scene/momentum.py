@@ -51,7 +51,7 @@ def trail(
     if SLIDER not in mesh:
         return rotations[None], None
     fps = frame_rate(scene)
-    frames = scene.frame_current_final - np.arange(_lead(fps) if _amount(mesh) else 0, -1, -1)
+    frames = scene.frame_current_final - np.arange(lead(fps) if _amount(mesh) else 0, -1, -1)
     keyed, world = skeleton.keyed_rotations(armature, frames), _places(armature, frames)
     if np.abs(keyed[-1] - rotations).max() > 50 * SAME_POSE:
         return _in_world(rotations[None], np.zeros((1, 3)), world[-1:], fps, 0.0)
@@ -64,7 +64,7 @@ def trail(
 def sampled(mesh: bpy.types.Mesh, armature: bpy.types.Object, frames: range) -> tuple[np.ndarray, Travel | None]:
     """As `trail`, for all of `frames` and what leads up to them, with constraints, drivers and NLA."""
     fps = frame_rate(bpy.context.scene)
-    samples = skeleton.sample(armature, range(frames.start - _lead(fps) * (SLIDER in mesh), frames.stop))
+    samples = skeleton.sample(armature, range(frames.start - lead(fps) * (SLIDER in mesh), frames.stop))
     rotations = skeleton.joint_rotations(armature, samples.pose)
     if SLIDER not in mesh:
         return rotations, None
@@ -97,7 +97,8 @@ def _places(armature: bpy.types.Object, frames: np.ndarray | list[float]) -> np.
     )
 
 
-def _lead(fps: float) -> int:
+def lead(fps: float) -> int:
+    """How many frames before one still move its clothes."""
     return math.ceil(WINDOW * fps) + 2
 
 

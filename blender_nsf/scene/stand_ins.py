@@ -73,11 +73,14 @@ def _point_to(copy: bpy.types.Object, copies: dict[bpy.types.Object, bpy.types.O
                     setattr(owner, field.identifier, copies[target])
 
 
-def lay_out(avatar: SceneAvatar, clips: dict[str, Samples]) -> list[Take]:
-    """Key the `clips` on a stand-in one after another, with nothing else left to move its bones and shape keys."""
+def lay_out(avatar: SceneAvatar, clips: dict[str, Samples], lead: int) -> list[Take]:
+    """Key the `clips` on a stand-in one after another, with nothing else left to move its bones and shape keys.
+
+    Each has `lead` frames before its first, so that no clip's clothes swing from the end of another.
+    """
     armature, keys, scene = avatar.armature, avatar.body.data.shape_keys, bpy.context.scene
-    ends = list(accumulate((len(each.pose) for each in clips.values()), initial=scene.frame_start))
-    frames, first = np.arange(ends[0], ends[-1]), next(iter(clips.values())).world[0]
+    ends = list(accumulate((len(each.pose) for each in clips.values()), initial=scene.frame_start - lead))
+    frames, first = np.arange(ends[0], ends[-1]), next(iter(clips.values())).world[lead]
     for owner in (armature, *armature.pose.bones):
         for constraint in owner.constraints[:]:
             owner.constraints.remove(constraint)
@@ -88,10 +91,10 @@ def lay_out(avatar: SceneAvatar, clips: dict[str, Samples]) -> list[Take]:
     keys.animation_data_clear()
     channels = new_action(keys, "Clips' keys")
     for key, values in zip(keys.key_blocks, np.concatenate([each.values for each in clips.values()]).T, strict=True):
-        key.value = values[0]
+        key.value = values[lead]
         if np.ptp(values):
             add_curves(channels, key.path_from_id("value"), frames, values[:, None])
-    return [Take(name, range(*span)) for name, span in zip(clips, pairwise(ends), strict=True)]
+    return [Take(name, range(start + lead, end)) for name, (start, end) in zip(clips, pairwise(ends), strict=True)]
 
 
 def split_into(takes: Sequence[Take], owner: bpy.types.ID) -> None:

@@ -88,14 +88,18 @@ class Avatar(AvatarData):
 
     def rig_on(self, kind: str, made: Body) -> Rig:
         """For the `unedited_mesh` of that kind. The field is read there, so sculpting leaves the clothes' motion."""
-        rig, edited = Rig.of(made, self.field, *self.texture_on(kind, made)), self.edits.applied_to(made)
+        (uv, texture), edited = self.texture_on(kind, made), self.edits.applied_to(made)
+        rig = replace(self.keys_on(made), uv=uv, texture=texture)
         if self.character and (level := self._level(kind)):
             rig = replace(rig, **vars(level.features(self.character)), quads=level.quads)
         elif self.character:
             rig = replace(rig, **vars(features_of(made, self.character)))
-        rig = rig.with_keys([(armpit.keys(made), armpit.weights) for armpit in self._armpits])
         detail = None if kind == str(self.resolution) else self._fine_mesh
         return replace(rig, vertices=edited.vertices, weights=edited.weights, joints=edited.joints, detail=detail)
+
+    def keys_on(self, made: Body) -> Rig:
+        """An `unedited_mesh` with all the keys that follow the pose, and no more."""
+        return Rig.of(made, self.field).with_keys([(armpit.keys(made), armpit.weights) for armpit in self._armpits])
 
     @cached_property
     def _armpits(self) -> list[Armpit]:

@@ -94,7 +94,7 @@ def _surface(rig: Rig) -> Surface:
 def reopen(request: OpenRig) -> Rig:
     """For its keys alone. Blender has the texture and the edits already."""
     avatar, _, made = as_made(request)
-    return Rig.of(made, avatar.field)
+    return avatar.keys_on(made)
 
 
 def as_made(request: OpenRig) -> tuple[Avatar, str, Body]:
