@@ -25,6 +25,7 @@ ONSET = 0.45  # Radians past the capture over which a key sets in, at least.
 CELL = 0.028  # Metres between the net's knots.
 REACH = 0.33  # Metres from the shoulder within which cloth gives way.
 SLACK = 1.1  # A thread pulls once it is this many times as long as in the capture.
+FLESH = 0.008  # Metres that are taken off each move, so that what lies close on the body keeps its shape.
 SLIDE = 0.25  # The share of its way along the body that cloth is let go. All of it would distort a print.
 # Against a thread's pull: what keeps a knot where it is skinned, and what keeps it with its neighbours.
 HOLD, STIFFNESS = 0.0015, 0.03
@@ -67,7 +68,8 @@ class Armpit:
             skinned, undo = posed(torch.tensor([0, 0, (1 - 2 * side) * elevation], device=CPU))
             taut = skinned + _relaxed(skinned, linked, lengths, holds)
             face, barycentrics = closest_triangles(skinned, taut, net.faces, 12)
-            moves.append(rotate(undo, interpolate(taut, net.faces[face], barycentrics).lerp(taut, SLIDE) - skinned))
+            move = interpolate(taut, net.faces[face], barycentrics).lerp(taut, SLIDE) - skinned
+            moves.append(rotate(undo, move * (1 - FLESH / move.norm(dim=1, keepdim=True).clamp(min=FLESH))))
         shown = float(_elevation(to_matrix(poses), side).quantile(0.95))
         return Armpit(side, net.joints[joint], net.vertices, torch.stack([moves[0], moves[1] - moves[0]]), shown)
 

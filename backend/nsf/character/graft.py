@@ -93,11 +93,19 @@ def _replaced(
     faces = faces[~np.isin(pieces[faces[:, 0]], adrift)]
     if not cuff:
         return table, faces, sewn(rim, turns[rim], main, turns[main])
-    # The lining has a rim of its own, so that the skin's colour ends there.
-    lining, added = len(table) + np.arange(len(rim)), table[rim]
-    added[:, :3] += 0.05 * (ring - apex) - SEAM / 4 * axis
-    seams = sewn(rim, turns[rim], lining[::-1], turns[rim][::-1]), sewn(lining, turns[rim], main, turns[main])
-    return np.concatenate([table, added]), faces, np.concatenate(seams)
+    # The lining has a rim of its own, at which the skin's colour ends, and a hem, which gives the edge a thickness.
+    inner, outer = table[rim], table[main]
+    inner[:, :3] += 0.05 * (ring - apex) - SEAM / 4 * axis
+    outer[:, :3] += SEAM / 4 * axis - 0.05 * (outer[:, :3] - apex) @ across.T @ across
+    lining, hem = np.split(len(table) + np.arange(len(rim) + len(main)), [len(rim)])
+    seams = _strip(rim, lining), sewn(lining, turns[rim], hem, turns[main]), _strip(main, hem)
+    return np.concatenate([table, inner, outer]), faces, np.concatenate(seams)
+
+
+def _strip(loop: np.ndarray, copy: np.ndarray) -> np.ndarray:
+    """Faces from a boundary `loop` to a `copy` of it, which becomes the boundary."""
+    following, copied = np.roll(loop, -1), np.roll(copy, -1)
+    return np.stack([following, loop, copy, following, copy, copied], 1).reshape(-1, 3)
 
 
 def is_grafted(mesh: Body, character: Character) -> bool:

@@ -19,7 +19,7 @@ SEARCH_SCALES = (0.04, 0.04, 0.03, 0.02, 0.015, 0.012, 0.01, 0.008)  # Metres, f
 FINE_SCALES = (0.015, 0.012, 0.01, 0.008, 0.006, 0.006, 0.005, 0.005)
 EARLY = 3  # Of those steps, in which any frame may depart far.
 LEAST_SIGMA = 0.004
-ROLLS = (0.0, 1.2, -1.2)  # Radians from the tracked wrist to start from: the depth hardly shows which way a fist faces.
+ROLLS = (0.0, 1.2, -1.2)  # Radians from the tracked wrist to start from. Only landmarks show which way a fist faces.
 CLOSED, CLOSED_COST = 0.85, 2.0  # How near to a fist a closed hand is, and its -2 log odds against one at ease.
 FIST_AHEAD = 0.04  # Metres. A fist is tracked as an open hand that reaches back into the sleeve.
 INDEPENDENT = 8  # Views' worth of evidence on what all share. The errors of more are not new.
@@ -104,7 +104,7 @@ def search_hands(views: HandViews, prior: HandPrior) -> tuple[HandFit, HandPrior
     closed[:, ANGLES] += CLOSED * (np.ravel(hand_poses.ANGLES["fist"]) - closed[:, ANGLES])
     for mean, ahead, penalty in ((prior.mean.usual, 0.0, 0.0), (closed, FIST_AHEAD * (not prior.known), CLOSED_COST)):
         held = replace(prior, mean=replace(prior.mean, usual=mean), still=True)
-        for roll in ROLLS if prior.free_wrists and not prior.known else ROLLS[:1]:
+        for roll in ROLLS if prior.free_wrists and views.colored and not prior.known else ROLLS[:1]:
             start = mean.copy()
             start[:, [PLACE.start, TURN.start]] += ahead, roll
             fit, costs = _descend(replace(prior.mean, usual=start).as_usual(views), views, held, SEARCH_SCALES, False)

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import normalize, pad
 
 from nsf.avatar.rig import Rig
 from nsf.body.clip import Motion
 from nsf.body.face import Material
+from nsf.body.skeleton import SMPL
+from nsf.body.skinning import weight_on
 from nsf.geometry.mesh import interpolate, neighbour_mean, smooth
 from nsf.geometry.nearest import closest_triangles
 from nsf.pipeline.refine import refined_surfaces
@@ -31,17 +33,22 @@ def own_folds(
 ) -> Iterator[Tensor]:
     """For each of `frames`, the offsets (V, 3) on the host that bring the posed `rig` onto its depth.
 
-    They are found on the `fusion` shape's rig, whose vertices the surfels are. A character's face and hands keep still.
+    They are found on the `fusion` shape's rig, whose vertices the surfels are. A character's face keeps still, and each
+    of its hands moves as a whole.
     """
     usual = pad(track.states[:, 2:].mean(0, keepdim=True), (0, 0, 1, 0))
     points, source = (each.posed(usual, fusion.joints[:1])[0] for each in (rig, fusion))
     face, barycentrics = closest_triangles(points, source, fusion.faces)
+    free, hands = torch.ones_like(points[:, :1]), points.new_zeros(len(points), 2)
     if rig.materials is not None:
         held = torch.zeros_like(points[:, :1]).index_fill_(0, rig.faces[rig.materials != Material.CLOTH].flatten(), 1)
-        barycentrics *= (1 - 3 * smooth(held, neighbour_mean(rig.faces, len(points)), 6).maximum(held)).clamp(min=0)
-    corners, barycentrics = fusion.faces[face].cpu(), barycentrics.cpu()
+        free = (1 - 3 * smooth(held, neighbour_mean(rig.faces, len(points)), 6).maximum(held)).clamp(min=0)
+        on_arms = [weight_on(rig.weights, rig.skeleton.subtree(elbow)) for elbow in SMPL.pair("elbow")]
+        hands = torch.stack(on_arms, 1) * (1 - free)
+    corners, barycentrics, free, hands = (each.cpu() for each in (fusion.faces[face], barycentrics, free, hands))
+    means = normalize(hands, 1, 0).T
     for frame, refined in zip(frames, refined_surfaces(fusion, registration, track, frames, settings), strict=True):
         state, past = track.states[None, frame], track.history_at(slice(frame, frame + 1))
-        yield interpolate(
-            refined - fusion.posed(state[:, 1:], state[:, 0], history=past)[0].cpu(), corners, barycentrics
-        )
+        plain = fusion.posed(state[:, 1:], state[:, 0], history=past)[0].cpu()
+        offsets = interpolate(refined - plain, corners, barycentrics)
+        yield torch.addmm(free * offsets, hands, means @ offsets)
