@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import torch
 from benchmarks.limbs import area_kept, fingers_cut, in_fist, wing
 from benchmarks.measuring import row, table
 
@@ -24,7 +25,7 @@ def measure(name: str, avatar: nsf.Avatar, kind: str) -> None:
         min(area_kept(rig, limb, side, sign * degrees) for side in SIDES for sign in (1, -1))
         for limb, degrees in ROLLS.items()
     )
-    slack = replace(rig, keys=rig.keys[:-4], encoder=lambda rotations: rig.encoder(rotations)[:, :-4])
+    slack = replace(rig, keys=torch.cat([rig.keys[:-4], 0 * rig.keys[-4:]]))
     taut, loose = (100 * max(wing(each, side) for side in SIDES) for each in (rig, slack))
     fingers = ", ".join(str(fingers_cut(rig, side)) for side in SIDES)
     shares = (f"{area:.0%}" for area in areas)
