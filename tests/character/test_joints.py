@@ -67,7 +67,9 @@ def test_a_loose_armpit_is_pulled_taut_only_above_the_captured_arms():
     )
     captured[0, SMPL.pair("shoulder"), 2] = torch.tensor([-1.1, 1.1])
     armpits, loose = [Armpit.of(mesh, captured, side) for side in range(2)], rigged(mesh)
-    taut = loose.with_keys([(armpit.keys(mesh), armpit.weights) for armpit in armpits])
+    encoders = volume_weights, *(armpit.weights for armpit in armpits)
+    keys = torch.cat([loose.keys, *(armpit.keys(mesh) for armpit in armpits)])
+    taut = replace(loose, keys=keys, encoder=lambda turns: torch.cat([each(turns) for each in encoders], 1))
     torch.testing.assert_close(taut.shaped(captured), loose.shaped(captured))
     for side in SIDES:
         assert wing(taut, side) < 0.5 * wing(loose, side) and wing(loose, side) > 0.02

@@ -22,7 +22,7 @@ from nsf.core.devices import CPU, upload
 from nsf.field.separable.field import SeparableField
 from nsf.geometry.rotations import to_matrix
 from nsf.pipeline.hand_views import hand_views, with_color
-from nsf.pipeline.separable import Learned
+from nsf.pipeline.separable import Learned, with_field
 from nsf.pipeline.world import with_rest_pose
 from nsf.registration.model import make_model
 from nsf.registration.solver import Registration
@@ -36,11 +36,8 @@ ELBOWS, WRISTS, KNUCKLES = (SMPL.pair(name) for name in ("elbow", "wrist", "hand
 def fitted_hands(learned: Learned, capture: Capture) -> tuple[Learned, list[Hand], Tensor]:
     """`learned` with the wrists where the hands have them, those hands, and each view's fingers (T, 30, 3)."""
     fused, field, device = learned.fused, learned.field, learned.fused.track.states.device
-    track, surface, arms = (
-        fused.track,
-        fused.surface.to(CPU),
-        template_arms(fused.licensed and with_fingers(fused.licensed)),
-    )
+    track, surface = fused.track, fused.surface.to(CPU)
+    arms = template_arms(fused.licensed and with_fingers(fused.licensed))
     # Poses that came with the capture stay, and so do those of the paper's decoder, which hears every joint at once.
     free = track.given is None and isinstance(field, SeparableField)
     size = hand_size(surface.joints, arms[0])
@@ -58,7 +55,7 @@ def fitted_hands(learned: Learned, capture: Capture) -> tuple[Learned, list[Hand
         field.decoder.encoder.remember(to_matrix(posed.some(len(posed.states))[1][:, 1:]))
     model = learned.registration.model
     model = replace(make_model(surface, model.surfels), sigmas=model.sigmas)
-    registration = learned.registration.with_model(model.keyed(*field.bake(surface, model.surfels.chosen)))
+    registration = with_field(learned.registration.with_model(model), field, surface, posed)
     return Learned(field, replace(fused, surface=surface, body=body, track=posed), registration), hands, fingers
 
 
