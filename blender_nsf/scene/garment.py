@@ -6,6 +6,7 @@ import numpy as np
 
 from .arrays import points_of
 from .avatar import RECORD
+from .keys import FACE
 from .momentum import SLIDER
 from .objects import leave_edit_modes, select_alone
 
@@ -20,10 +21,10 @@ def split_off(body: bpy.types.Object, vertices: np.ndarray) -> bpy.types.Object:
     garment.data, garment.name = body.data.copy(), f"{body.name} garment"
     for collection in body.users_collection:
         collection.objects.link(garment)
-    for name in (RECORD, SLIDER):
+    for name in (RECORD, SLIDER, FACE):
         garment.data.pop(name, None)
     garment.data.vertices.foreach_set("co", points_of(body.data.shape_keys.reference_key).ravel())
-    garment.shape_key_clear()
+    bpy.data.batch_remove([garment.data.shape_keys])  # shape_key_clear would leave them behind, to spoil a later save.
     for modifier in [each for each in garment.modifiers if each.type != "ARMATURE"]:
         garment.modifiers.remove(modifier)
     _keep(garment.data, vertices)

@@ -56,6 +56,7 @@ def test_the_garment_is_split_off_for_the_cloth_solver(files, session, addon):
     whole = len(vertices(avatar.body, 1))
     bpy.ops.nsf.split_garment()
     garment = bpy.context.object
+    assert bpy.data.shape_keys[:] == [avatar.body.data.shape_keys] and not garment.data.shape_keys
     assert (
         len(vertices(avatar.body, 1)) + len(garment.data.vertices) == whole
         and len(addon("scene.avatar").all_avatars()) == 1
