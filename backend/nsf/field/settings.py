@@ -31,20 +31,20 @@ class Fabric:
 @dataclass(frozen=True)
 class ClothSettings:
     # What is loose
-    steady: float = 1.7  # Times the sigma of the person's steadiest parts, up to which a surface is taken for tight.
+    steady: float = 1.6  # Times the sigma of the person's steadiest parts, up to which a surface is taken for tight.
     straying: float = 0.004  # Of sigma beyond that, at which cloth is wholly loose.
     least_area: float = 0.03  # Square metres. With less loose cloth, what strays is only cuffs and errors.
 
     # The simulation
     spacing: float = 0.05  # Between particles. Finer folds are the fusion shape's and the learned keys'.
     sheet: Fabric = Fabric(crumpling=0.15, shape=0.001, recoil=0.35)  # It hangs free, and legs push it.
-    worn: Fabric = Fabric(crumpling=0.02, shape=0.025, recoil=0.5)  # The body under it is a guess, so it is held more.
+    worn: Fabric = Fabric(crumpling=0.02, shape=0.025, recoil=0.3)  # The body under it is a guess, so it is held more.
     reach: float = 0.2  # From where skinning puts it, for wholly loose cloth that is no sheet.
-    sag: float = 0.5  # Of such cloth under its own weight, if only its tie to the skinning held it.
-    gap: float = 0.03  # Between such cloth and the body.
+    sag: float = 0.15  # Of such cloth under its own weight, if only its tie to the skinning held it.
+    gap: float = 0.04  # Between such cloth and the body.
     margin: float = 0.02  # Between a particle and a leg, so that the flat cloth between particles clears it too.
     fullness: float = 0.4  # By which a hem that strays can widen, as the folds open that fusion averaged away.
-    smoothing: float = 0.7  # What a particle's neighbours count for in its offset, beside its own.
+    smoothing: float = 1.0  # What a particle's neighbours count for in its offset, beside its own.
     friction: float = 0.5  # Coulomb's, on the legs: that of cotton on skin.
     stages: int = 12  # On the way from the usual pose to another. Between two, a knee moves by less than its width.
     sweeps: int = 8  # Over all constraints, in each stage,
@@ -58,6 +58,6 @@ class ClothSettings:
     # What the capture corrects in them
     scales: tuple[float, ...] = (0.015, 0.008)  # Of the robust kernel, in each round. The poses follow after each.
     frames: int = 120  # More only repeat each other.
-    doubt: float = 0.7  # By which a key's weight may be off, for its spread over the simulated poses.
-    likeness: float = 0.4  # Of the usual distance between two captured moments, over which a correction carries.
+    doubt: float = 1.0  # By which a key's weight may be off, for its spread over the simulated poses.
+    likeness: float = 0.5  # Of the usual distance between two captured moments, over which a correction carries.
     mirror: float = 0.5  # What a frame says of its mirror image.

@@ -1,8 +1,10 @@
 """Features on the fusion shape, and a decoder that turns them and a pose into offsets."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,11 +13,13 @@ from nsf.body.layers import on_sheet
 from nsf.body.model import Body
 from nsf.body.skeleton import CHARACTER
 from nsf.body.volume import VOLUME_NAMES, volume_keys, volume_weights
+from nsf.core.devices import upload
 from nsf.core.tensor_files import under
 from nsf.field.cloth.drape import Drape
 from nsf.geometry.mesh import connected_components, interpolate
 from nsf.geometry.nearest import closest_triangles, nearest_points
 
+WAVELENGTHS = 0.12, 1.0  # Metres: from a broad fold to half a person.
 APART = 4.0  # Metres. A sheet lies close over the legs, so a search has it this far off.
 
 
@@ -52,6 +56,17 @@ class SurfaceField(nn.Module):
         """From a `state_dict`."""
         self.drape = Drape.restored(parts, len(self.vertices)) if (parts := under("drape", state)) else None
         self.load_state_dict(state)
+
+    @torch.no_grad()
+    def start_with_waves(self, size: float) -> None:
+        """Add Fourier features of the place, the same for every person.
+
+        From features that are alike everywhere, a short run finds each place's mean offset and not how that varies.
+        """
+        random, count = np.random.default_rng(0), self.features.shape[1]
+        waves = random.normal(size=(3, count)) * math.tau / np.geomspace(*WAVELENGTHS, count) / 3**0.5
+        waves, phases = (upload(each, self.vertices.device, torch.float32) for each in (waves, random.uniform(0, 7, count)))
+        self.features += size * torch.addmm(phases, self.vertices, waves).sin()
 
     def locate(self, mesh: Body, chosen: Tensor | slice = slice(None)) -> Places:
         mesh = mesh.on_body_joints()

@@ -65,6 +65,7 @@ def learn_paper(
     for person, mesh in run.carriers(people, lambda person: _carrier(people[person])).items():
         field, fused = PaperField(*mesh, tied_copy(decoder)), people[person]
         field.hold_ends(fused.surface.joints)
+        field.start_with_waves(schedule.waves)
         with seeded(device, run.seed, person):
             loss = FieldLoss(field, distances[person], fused.skinning, fused.surface.joints, seen[person], schedule)
         fields[person] = field

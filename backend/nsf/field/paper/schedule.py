@@ -30,7 +30,9 @@ class Schedule:
     feature_rate: float
     field_decay: Callable[[int], float]
     dropout: Callable[[int], float]
-    """Its share of the published rate. In full from the start, it keeps a short run from ever hearing the pose."""
+    """Its share of the published rate. It keeps a short run from hearing the pose."""
+    waves: float
+    """The size of the Fourier features that the features start with."""
     still_steps: int
     """For so long, a heavy penalty holds the offsets near 0. With none, they start from 0 and learn slowly instead."""
     half: bool
@@ -55,6 +57,7 @@ def published(frames: int) -> Schedule:
         feature_rate=PUBLISHED_RATE,
         field_decay=lambda step: 0.5 ** (step // (HALVING_EPOCHS * epoch)),
         dropout=lambda _: 1.0,
+        waves=0.0,
         still_steps=STILL_EPOCHS * epoch,
         half=False,
     )
@@ -80,7 +83,8 @@ def shortened(steps: int, device: torch.device) -> Schedule:
         field_rate=1e-3,
         feature_rate=1e-2,
         field_decay=lambda step: _rise_and_fall(step, field_steps),
-        dropout=lambda step: min(max(2.5 * step / field_steps - 0.75, 0), 1),
+        dropout=lambda _: 0.0,
+        waves=1.0,
         still_steps=0,
         half=device.type == "cpu" and torch.__version__ >= "2.6" and torch.cpu._is_avx512_bf16_supported(),
     )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from nsf.body.canonical import from_canonical, to_canonical
 from nsf.body.layers import covered, from_axis, join_layers, split_layers
@@ -71,13 +71,15 @@ def fuse_layers(
     """The fused mesh, and the points that are its body's. `skinning` unposed the `cloud`; the rest is as in `fuse`."""
     body, sheet = split_layers(template)
     if sheet is not None:
-        shown, points = to_canonical(body)[~covered(body, sheet)[0]], to_canonical(sheet)
+        shown, points = ~covered(body, sheet)[0], to_canonical(sheet)
         top = points[:, 1].max()
         level = (cloud.points[:, 1] < top + 0.01).nonzero()[:, 0]
-        hanging = torch.zeros_like(cloud.weights, dtype=torch.bool)
-        hanging[level] = nearest_points(cloud.points[level], torch.cat([points, shown]))[:, 0] < len(points)
-        sheet = _fused_sheet(sheet, cloud[hanging], finest, looks, settings)
-        cloud, skinning = cloud[~hanging | (cloud.points[:, 1] > top - SEAM)], skinning_field(body)
+        nearest = nearest_points(cloud.points[level], torch.cat([points, to_canonical(body)[shown]]))[:, 0]
+        # Just below the hem, what seems to be on a leg is often the hem swinging by.
+        doubtful = pad(_hidden(body, sheet)[shown, 0] > 0.7, (len(points), 0), value=True)
+        own = torch.ones_like(cloud.weights, dtype=torch.bool).index_copy_(0, level, ~doubtful[nearest])
+        sheet = _fused_sheet(sheet, cloud[level[nearest < len(points)]], finest, looks, settings)
+        cloud, skinning = cloud[own | (cloud.points[:, 1] > top - SEAM)], skinning_field(body)
     return join_layers(skinned_surface(fuse(body, cloud, finest, looks, settings), skinning, body), sheet), cloud
 
 

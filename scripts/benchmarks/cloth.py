@@ -1,0 +1,90 @@
+"""What each part of the field adds on loose clothes, for each CASES/NAME whose truth says which faces are `cloth`.
+
+The measure is that of `nsf evaluate`, on what level cameras all round see of the garment. `samba` counts as all cloth.
+"""
+
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from benchmarks.avatars import unlearned
+from benchmarks.measuring import row, table
+from torch import Tensor
+from torch.nn.functional import normalize
+
+import nsf
+from nsf.frames_file import Frames
+from nsf.geometry.mesh import interpolate, vertex_normals
+from nsf.geometry.nearest import closest_triangles
+from nsf.geometry.raster import rasterize
+from nsf.geometry.rotations import to_matrix
+
+PIXEL, SIDE = 0.016, 140  # Metres, and pixels across a view.
+NEAR = 0.02  # Metres. A point of the avatar counts if the cloth is about as near to it as anything true.
+
+
+def seen(vertices: Tensor, faces: Tensor, centre: Tensor) -> tuple[Tensor, Tensor]:
+    """The points (N, 3) that six level, orthographic cameras see, and their faces."""
+    views = to_matrix(torch.arange(6)[:, None] * torch.tensor([0, torch.pi / 3, 0]))
+    scale, shift = torch.tensor([1 / PIXEL, 1 / PIXEL, 1]), torch.tensor([SIDE / 2, SIDE / 2, 30])
+    depth, face = rasterize((vertices - centre) @ views * scale + shift, faces, SIDE, SIDE)
+    view, y, x = (face >= 0).nonzero().T
+    points = (torch.stack([x, y, depth[view, y, x]], 1) - shift) / scale
+    return (views[view] @ points[..., None])[..., 0] + centre, face[view, y, x].long()
+
+
+def closest(points: Tensor, vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
+    """The distances (N,) to a mesh, and its closest faces."""
+    face, barycentrics = closest_triangles(points, vertices, faces, 12)
+    return (interpolate(vertices, faces[face], barycentrics) - points).norm(dim=1), face
+
+
+def frame_error(found: Tensor, faces: Tensor, true: Tensor, true_faces: Tensor, cloth: Tensor) -> tuple[float, float]:
+    """Centimetres between the surfaces, as a root mean square both ways, and degrees between their normals."""
+    centre = true[true_faces[cloth]].mean((0, 1))
+    (x, _), (y, under) = seen(found, faces, centre), seen(true, true_faces, centre)
+    y, under = y[cloth[under]], under[cloth[under]]
+    (to_found, face), to_true = closest(y, found, faces), closest(x, true, true_faces)[0]
+    counted = closest(x, true, true_faces[cloth])[0].square() < to_true.square() + NEAR**2
+    normals = [normalize(vertex_normals(v, f)[f[at]].mean(1)) for v, f, at in ((found, faces, face), (true, true_faces, under))]
+    angle = (normals[0] * normals[1]).sum(1).abs().clamp(max=1).acos().rad2deg().mean()
+    return 100 * float((to_found.square().mean() + to_true[counted].square().mean()) / 2) ** 0.5, float(angle)
+
+
+def error(found: Frames, truth: Path) -> str:
+    arrays = {name: torch.from_numpy(values) for name, values in np.load(truth).items()}
+    faces, cloth = arrays["faces"].long(), arrays.get("cloth", torch.ones(len(arrays["faces"]), dtype=torch.bool))
+    pairs = zip(torch.from_numpy(found.vertices[5::10]), arrays["vertices"][5::10], strict=True)
+    distance, angle = np.mean([frame_error(v, torch.from_numpy(found.faces), true, faces, cloth) for v, true in pairs], 0)
+    return f"{distance:.2f} cm, {angle:.1f}°"
+
+
+def parts(avatar: nsf.Avatar) -> dict[str, nsf.Avatar]:
+    """The avatar with more and more of its field."""
+    draped, calm = unlearned(avatar, True), replace(avatar, field=deepcopy(avatar.field))
+    plain = replace(draped, field=deepcopy(draped.field), fitted=replace(avatar.fitted, history=None))
+    plain.field.drape = None
+    if draped.field.drape is None or calm.field.drape is None:
+        return {"Fusion shape": plain, "Learned keys": avatar}
+    draped.field.drape.captured, fitted = None, draped.field.drape.momentum
+    still = replace(draped, field=deepcopy(draped.field))
+    still.field.drape.momentum = replace(fitted, swing=0, settling=0)
+    return {"Fusion shape": plain, "Cloth prior": still, "Momentum": draped, "Learned keys": avatar}
+
+
+def run(cases: Path) -> None:
+    table("Case", "With", "Fitted frames", "New poses")
+    for case in sorted(path.parent for path in cases.glob("*/fit_truth.npz")):
+        if "cloth" not in np.load(case / "fit_truth.npz") and case.name != "samba":
+            continue
+        paper = nsf.fit_avatar(case / "fit", preset="paper")
+        shape = replace(paper, field=deepcopy(paper.field))
+        shape.field.components.zero_()
+        avatars = parts(nsf.fit_avatar(case / "fit")) | {"Paper's fusion shape": shape, "Paper's field": paper}
+        for name, avatar in avatars.items():
+            # Without its fingerprint, the fitted capture too is tracked anew, against just these parts.
+            anew = avatar if name == "Learned keys" else replace(avatar, fitted=replace(avatar.fitted, fingerprint=""))
+            found = {part: nsf.reconstruct_capture(anew, case / part, pose_only=True) for part in ("fit", "unseen")}
+            row(f"`{case.name}`", name, *(error(each, case / f"{part}_truth.npz") for part, each in found.items()))
