@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 
 TOPICS = (
-    "avatars", "real", "faces", "hands", "speed", "card", "commands", "operators", "capture", "look", "motion",
+    "avatars", "cloth", "real", "faces", "hands", "speed", "card", "commands", "operators", "capture", "look", "motion",
     "blender", "research", "video",
 )  # fmt: skip
 

@@ -15,7 +15,7 @@ from nsf.frames_file import load_truth
 def unlearned(avatar: nsf.Avatar, keeps_volume: bool) -> nsf.Avatar:
     """The baselines: the fusion shape with the volume keys only, or alone."""
     still = replace(avatar, field=deepcopy(avatar.field))
-    still.field.keeps_volume = keeps_volume
+    still.field.keeps_volume, still.field.drape = keeps_volume, None
     for part in still.field.decoder.basis[-1].parameters():
         part.zero_()
     return still

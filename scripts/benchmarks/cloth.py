@@ -1,6 +1,6 @@
 """What each part of the field adds on loose clothes, for each CASES/NAME whose truth says which faces are `cloth`.
 
-The measure is that of `nsf evaluate`, on what level cameras all round see of the garment. `samba` counts as all cloth.
+Only what level cameras all round see of the garment is measured. `samba` counts as all cloth.
 """
 
 from copy import deepcopy
@@ -48,7 +48,9 @@ def frame_error(found: Tensor, faces: Tensor, true: Tensor, true_faces: Tensor, 
     y, under = y[cloth[under]], under[cloth[under]]
     (to_found, face), to_true = closest(y, found, faces), closest(x, true, true_faces)[0]
     counted = closest(x, true, true_faces[cloth])[0].square() < to_true.square() + NEAR**2
-    normals = [normalize(vertex_normals(v, f)[f[at]].mean(1)) for v, f, at in ((found, faces, face), (true, true_faces, under))]
+    normals = [
+        normalize(vertex_normals(v, f)[f[at]].mean(1)) for v, f, at in ((found, faces, face), (true, true_faces, under))
+    ]
     angle = (normals[0] * normals[1]).sum(1).abs().clamp(max=1).acos().rad2deg().mean()
     return 100 * float((to_found.square().mean() + to_true[counted].square().mean()) / 2) ** 0.5, float(angle)
 
@@ -57,21 +59,25 @@ def error(found: Frames, truth: Path) -> str:
     arrays = {name: torch.from_numpy(values) for name, values in np.load(truth).items()}
     faces, cloth = arrays["faces"].long(), arrays.get("cloth", torch.ones(len(arrays["faces"]), dtype=torch.bool))
     pairs = zip(torch.from_numpy(found.vertices[5::10]), arrays["vertices"][5::10], strict=True)
-    distance, angle = np.mean([frame_error(v, torch.from_numpy(found.faces), true, faces, cloth) for v, true in pairs], 0)
+    distance, angle = np.mean(
+        [frame_error(v, torch.from_numpy(found.faces), true, faces, cloth) for v, true in pairs], 0
+    )
     return f"{distance:.2f} cm, {angle:.1f}°"
 
 
 def parts(avatar: nsf.Avatar) -> dict[str, nsf.Avatar]:
     """The avatar with more and more of its field."""
-    draped, calm = unlearned(avatar, True), replace(avatar, field=deepcopy(avatar.field))
-    plain = replace(draped, field=deepcopy(draped.field), fitted=replace(avatar.fitted, history=None))
-    plain.field.drape = None
-    if draped.field.drape is None or calm.field.drape is None:
+    plain, fitted = unlearned(avatar, True), avatar.field.drape
+    if fitted is None:
         return {"Fusion shape": plain, "Learned keys": avatar}
-    draped.field.drape.captured, fitted = None, draped.field.drape.momentum
-    still = replace(draped, field=deepcopy(draped.field))
-    still.field.drape.momentum = replace(fitted, swing=0, settling=0)
-    return {"Fusion shape": plain, "Cloth prior": still, "Momentum": draped, "Learned keys": avatar}
+    avatars = {"Fusion shape": plain}
+    for name, momentum in (
+        ("Cloth prior", replace(fitted.momentum, swing=0, settling=0)),
+        ("Momentum", fitted.momentum),
+    ):
+        drape, avatars[name] = deepcopy(fitted), unlearned(avatar, True)
+        drape.captured, drape.momentum, avatars[name].field.drape = None, momentum, drape
+    return avatars | {"Learned keys": avatar}
 
 
 def run(cases: Path) -> None:

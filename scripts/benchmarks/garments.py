@@ -40,7 +40,9 @@ def motion() -> tuple[torch.Tensor, torch.Tensor]:
     """The poses and translations of settling, turning and then the `MOVES`."""
     turn = guided_turn(FITTED, BODY.joints.numpy())
     moves = np.radians(PchipInterpolator(list(MOVES), list(MOVES.values()))(np.arange(UNSEEN)))
-    unseen = turn.poses[-1] + (turn.poses[0] - turn.poses[-1]) * np.minimum(np.arange(1, UNSEEN + 1) / 8, 1)[:, None, None]
+    unseen = (
+        turn.poses[-1] + (turn.poses[0] - turn.poses[-1]) * np.minimum(np.arange(1, UNSEEN + 1) / 8, 1)[:, None, None]
+    )
     unseen[:, 0] = Rotation.from_euler("y", moves[:, :1]).as_rotvec()
     unseen[:, SMPL.pair("hip"), 0], unseen[:, SMPL.pair("knee"), 0] = -moves[:, 1:3], moves[:, 3:]
     poses = torch.from_numpy(np.concatenate([turn.poses[:1].repeat(SETTLING, 0), turn.poses, unseen])).float()

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nsf.body.canonical import to_canonical
+from nsf.body.canonical import canonical_bones, to_canonical
 from nsf.body.layers import on_sheet
 from nsf.body.model import Body
 from nsf.body.skeleton import CHARACTER
+from nsf.body.skinning import skin
 from nsf.body.volume import VOLUME_NAMES, volume_keys, volume_weights
 from nsf.core.devices import upload
 from nsf.core.tensor_files import under
@@ -65,7 +66,9 @@ class SurfaceField(nn.Module):
         """
         random, count = np.random.default_rng(0), self.features.shape[1]
         waves = random.normal(size=(3, count)) * math.tau / np.geomspace(*WAVELENGTHS, count) / 3**0.5
-        waves, phases = (upload(each, self.vertices.device, torch.float32) for each in (waves, random.uniform(0, 7, count)))
+        waves, phases = (
+            upload(each, self.vertices.device, torch.float32) for each in (waves, random.uniform(0, 7, count))
+        )
         self.features += size * torch.addmm(phases, self.vertices, waves).sin()
 
     def locate(self, mesh: Body, chosen: Tensor | slice = slice(None)) -> Places:
@@ -106,7 +109,17 @@ class SurfaceField(nn.Module):
         if self.drape:
             draping = interpolate(self.drape.on_carrier(len(self.vertices)), places.corners, places.barycentrics)
             keys.append(draping.unflatten(1, (-1, 3)).transpose(0, 1))
-        return torch.cat(keys), KeyEncoder(self, self.keeps_volume, self.drape)
+        return torch.cat(keys), KeyEncoder(self, self.keeps_volume, self.drape, self._keys_at_guard())
+
+    def _keys_at_guard(self) -> Tensor | None:
+        """(K, 3 N): how the learned keys move the guard's particles, beside the body beneath each."""
+        if not (self.drape and (guard := self.drape.guard)):
+            return None
+        points = skin(guard.points, guard.weights, canonical_bones(self.drape.joints))
+        draped = torch.arange(len(points), device=points.device)[:, None] < len(guard.normals)
+        corners = nearest_points(points + APART * draped, self._layers_apart())
+        own, beneath = self.keys(Places(points, guard.weights, corners, torch.ones_like(points[:, :1]))).chunk(2)
+        return (own - beneath).transpose(0, 1).flatten(1)
 
 
 @dataclass(frozen=True)
@@ -116,13 +129,15 @@ class KeyEncoder:
     field: SurfaceField
     keeps_volume: bool
     drape: Drape | None
+    at_guard: Tensor | None
     further: tuple[Callable[[Tensor], Tensor], ...] = ()
     """Of keys that were added after those."""
 
     def __call__(self, rotations: Tensor, history: Tensor | None = None, guarded: bool = True) -> Tensor:
         """(T, K) for `rotations` (T, 24, 3, 3) in the world. Without a `history` from the drape, the pose is still."""
         weights = [self.field.key_weights(rotations), *([volume_weights(rotations)] if self.keeps_volume else [])]
-        weights += [self.drape(rotations, history, guarded)] if self.drape else []
+        folds = weights[0] @ self.at_guard if guarded and self.at_guard is not None else None
+        weights += [self.drape(rotations, history, folds)] if self.drape else []
         return torch.cat([*weights, *(each(rotations) for each in self.further)], 1)
 
     @property

@@ -115,7 +115,7 @@ def correct_drape(
     """Fit the drape's momentum and corrections. `keys` (K, M, 3) are its own, which the model has under the history."""
     assert track.history is not None
     device, (frames, states) = keys.device, track.some(settings.frames)
-    amounts = (drape(to_matrix(states[:, 1:]), track.history[frames], guarded=False) * drape.limits).cpu()
+    amounts = (drape(to_matrix(states[:, 1:]), track.history[frames]) * drape.limits).cpu()
     hessian, gradient = gather_evidence(registration, frames, states, keys / drape.limits[:, None, None], scale)
     world = [each.cpu() for each in filming.in_world(registration.observations, track, drape.joints)]
     own, frames, cuts = (

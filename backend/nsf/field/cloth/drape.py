@@ -60,7 +60,8 @@ class Drape(nn.Module):
         guard = Guard(parts) if (parts := under("guard", state)) else None
         drape = Drape(state, KernelRegression(**under("simulated", state)), guard, captured)
         rotations = torch.eye(3).expand(2, len(SMPL), 3, 3)
-        weights = drape(rotations, drape.history(rotations, torch.zeros(2, 3), 30))
+        folds = torch.zeros(2, guard.normals.numel()) if guard else None
+        weights = drape(rotations, drape.history(rotations, torch.zeros(2, 3), 30), folds)
         if not (drape.on_carrier(vertices).unflatten(1, (-1, 3)).mT @ weights.T).isfinite().all():
             raise ValueError("its drape is not finite")
         return drape
@@ -86,14 +87,17 @@ class Drape(nn.Module):
         keys = (self.components.float() * self.limits[:, None]).flatten(1)
         return keys.new_zeros(vertices, keys.shape[1]).index_copy_(0, self.moved, keys)
 
-    def forward(self, rotations: Tensor, history: Tensor | None = None, guarded: bool = True) -> Tensor:
-        """The keys' weights (T, K) within -1 to 1, for `rotations` (T, 24, 3, 3). Still poses need y to be up."""
+    def forward(self, rotations: Tensor, history: Tensor | None = None, folds: Tensor | None = None) -> Tensor:
+        """The keys' weights (T, K) within -1 to 1, for `rotations` (T, 24, 3, 3). Still poses need y to be up.
+
+        The guard acts if it is given its `folds`.
+        """
 
         def weights(some: slice) -> tuple[Tensor]:
             inputs = self.inputs(rotations[some], None if history is None else history[some])
             amounts = self.simulate(inputs) + (self.captured(inputs) if self.captured else 0)
-            if self.guard and guarded:
-                amounts = self.guard(amounts, rotations[some], self.joints)
+            if self.guard and folds is not None:
+                amounts = self.guard(amounts, rotations[some], self.joints, folds[some])
             return ((amounts / self.limits).clamp(-1, 1),)
 
         return in_chunks(weights, len(rotations), FRAMES_AT_ONCE)[0]

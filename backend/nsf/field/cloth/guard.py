@@ -13,9 +13,9 @@ from nsf.field.cloth.solver import Cloth
 from nsf.geometry.solve import newton_step
 
 STEPS = 3
-STIFFNESS = 0.4  # Of the cloth against moving, for all its particles together, beside 1 for each one that is pushed.
-GIVE = 0.006  # Metres of the simulation's margin that the cloth may give up.
-DEEP = 0.03  # Metres. A particle that is further in is past the bone, or caught between two legs.
+STIFFNESS = 0.25  # Of the cloth against moving, for all its particles together, beside 1 for each one that is pushed.
+GIVE = 0.003  # Metres of the simulation's margin that the cloth may give up.
+DEEP = 0.04  # Metres. A particle that is further in is past the bone, or caught between two legs.
 SOFT = 0.004  # Metres over which a contact sets in, so that the weights change smoothly with the pose.
 
 
@@ -55,8 +55,11 @@ class Guard(nn.Module):
         tables |= {"normals": normals[chosen], "components": components[chosen]}
         return Guard(tables | {"margins": margins[chosen] - GIVE})
 
-    def forward(self, amounts: Tensor, rotations: Tensor, joints: Tensor) -> Tensor:
-        """`amounts` (T, K) of the components in the poses `rotations` (T, 24, 3, 3), changed as little as will do."""
+    def forward(self, amounts: Tensor, rotations: Tensor, joints: Tensor, folds: Tensor) -> Tensor:
+        """`amounts` (T, K) of the components in the poses `rotations` (T, 24, 3, 3), changed as little as will do.
+
+        Other keys have already moved the particles by `folds` (T, 3 N) at rest.
+        """
         capsules, count = Capsules(self.ends, self.radii), len(self.normals)
         posed, turns, bones = skinned(Body.of_one_shape(self.points, self.points[:0], self.weights, joints), rotations)
         anchors, stops = posed.split(count, 1)
@@ -68,7 +71,7 @@ class Guard(nn.Module):
         start, table = amounts, self.components.transpose(0, 1).flatten(1)
         stiffness = STIFFNESS * torch.eye(amounts.shape[1], device=amounts.device)
         for _ in range(STEPS):
-            places = anchors + rotate(turns, (amounts @ table).view_as(anchors))
+            places = anchors + rotate(turns, torch.addmm(folds, amounts, table).view_as(anchors))
             clear, outwards = capsules.clearance(places, ends)
             depths = self.margins - torch.cat([clear, ((places - stops) * normals).sum(2, keepdim=True)], 2)
             ways, touching = (
