@@ -86,7 +86,7 @@ def project(
     clear, whole = clearance(person) > bleed, shot.photo.shape[1::-1]
     kept = cv2.resize(clear.view(np.uint8), whole, interpolation=cv2.INTER_NEAREST_EXACT)
     if view.outline is not None:  # It is finer than a working pixel, and a sole or a hem may be only one of those wide.
-        kept &= cv2.resize(view.outline.astype(np.float32), whole) < -bleed * len(view.mask) / height
+        kept[cv2.resize(view.outline.astype(np.float32), whole) >= -bleed * len(view.mask) / height] = 0
         share = _shrunk(255 * kept, size)
         clear = share > 64
         image = cv2.divide(_shrunk(shot.photo * kept[..., None], size), cv2.merge([share] * 3), scale=255)
