@@ -25,7 +25,7 @@ from nsf.registration.terms.priors import MotionPrior
 ALIKE = 10  # The simulation errs alike in so many of the measurements that the depth counts as independent.
 _TRIED = {
     "settling": ((0.0, 0.25, 0.5, 0.75, 1.0), 0.3),
-    "swing": ((0.5, 0.75, 1.0, 1.25), 0.25),
+    "swing": ((0.0, 0.25, 0.5, 0.75, 1.0, 1.25), 0.25),
     "drag": ((0.0, 1.0, 2.0, 4.0, 7.0), 3.0),
     "frequency": ((0.7, 1.0, 1.4, 2.0), 0.5),
 }
