@@ -105,7 +105,7 @@ def test_a_short_run_finds_the_person_and_the_field_brings_it_closer(avatar, tin
 
 def test_the_baked_keys_follow_the_decoder(avatar):
     field, rig, rotations = avatar.field, avatar.rig(), to_matrix(avatar.fitted.states[:, 1:])
-    weights = rig.weights[nearest_points(field.vertices, to_canonical(avatar.surface))[:, 0]]
+    weights = avatar.surface.weights[nearest_points(field.vertices, to_canonical(avatar.surface))[:, 0]]
     carrier = from_canonical(field.vertices, field.faces, weights, avatar.surface)
     decoded, (keys, encoder) = field.offsets(field.locate(carrier), rotations), field.bake(carrier)
     assert (torch.tensordot(encoder(rotations), keys, 1) - decoded).norm() < 0.05 * (decoded - decoded.mean(0)).norm()
@@ -121,4 +121,4 @@ def test_it_saves_loads_and_exports_like_any_other(avatar, tmp_path):
     torch.testing.assert_close(*(each.rig().posed(states[:, 1:], states[:, 0]) for each in (loaded, avatar)))
     assert loaded.texture.float().std() > 10
     export_avatar(loaded.rig(), tmp_path / "paper.glb")
-    assert len(trimesh.load(tmp_path / "paper.glb", force="mesh").faces) == len(avatar.surface.faces)
+    assert len(trimesh.load(tmp_path / "paper.glb", force="mesh").faces) == len(avatar.finest.faces)
