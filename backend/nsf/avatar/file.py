@@ -188,7 +188,8 @@ def _body(arrays: dict[str, Tensor], name: str, skeleton: Skeleton) -> Body:
     )
     _check_mesh(vertices, faces)
     dense = weights.new_zeros(len(vertices), len(skeleton)).scatter_(1, bones.long().view(len(vertices), 4), weights)
-    dense /= dense.sum(1, keepdim=True)
+    totals = dense.sum(1, keepdim=True)
+    dense /= totals.where((totals - 1).abs() > 1e-5, 1)  # Sound weights come back bit for bit.
     return Body.of_one_shape(vertices, faces.long(), dense, joints.view(len(skeleton), 3), skeleton)
 
 

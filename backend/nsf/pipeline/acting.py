@@ -38,14 +38,15 @@ def own_folds(
     """
     usual = pad(track.states[:, 2:].mean(0, keepdim=True), (0, 0, 1, 0))
     points, source = (each.posed(usual, fusion.joints[:1])[0] for each in (rig, fusion))
-    face, barycentrics = closest_triangles(points, source, fusion.faces)
+    faces = fusion.faces.cpu()
+    face, barycentrics = closest_triangles(points.cpu(), source.cpu(), faces)
     free, hands = torch.ones_like(points[:, :1]), points.new_zeros(len(points), 2)
     if rig.materials is not None:
         held = torch.zeros_like(points[:, :1]).index_fill_(0, rig.faces[rig.materials != Material.CLOTH].flatten(), 1)
         free = (1 - 3 * smooth(held, neighbour_mean(rig.faces, len(points)), 6).maximum(held)).clamp(min=0)
         on_arms = [weight_on(rig.weights, rig.skeleton.subtree(elbow)) for elbow in SMPL.pair("elbow")]
         hands = torch.stack(on_arms, 1) * (1 - free)
-    corners, barycentrics, free, hands = (each.cpu() for each in (fusion.faces[face], barycentrics, free, hands))
+    corners, free, hands = faces[face], free.cpu(), hands.cpu()
     means = normalize(hands, 1, 0).T
     for frame, refined in zip(frames, refined_surfaces(fusion, registration, track, frames, settings), strict=True):
         state, past = track.states[None, frame], track.history_at(slice(frame, frame + 1))
