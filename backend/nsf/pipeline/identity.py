@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from nsf.avatar.avatar import Avatar
+from nsf.body.layers import on_sheet
 from nsf.capture.photos import aligned_photo
 from nsf.capture.recording import Capture
 from nsf.core.devices import upload
@@ -33,15 +34,18 @@ def check_identity(avatar: Avatar, capture: Capture, registration: Registration,
     posed = registration.posed(frames, states, RobustScale(0.01, 1536))
     rows = Icp().rows(posed)
     heights = (rows.errors * dot(rows.directions, take(posed.normals, rows.owners))).clamp(-0.03, 0.03)
-    bias = float(_local_means(heights.view(-1, 1), rows.owners.flatten(), surfels).abs().mean())
+    # A skirt hangs another way in every motion, so it says nothing of who wears it.
+    tight = ~on_sheet(avatar.surface)[surfels.chosen]
+    bias = float(_local_means((heights * tight[rows.owners]).view(-1, 1), rows.owners.flatten(), surfels).abs().mean())
+    error = float(rows.errors[tight[rows.owners]].median())
     # What the fit never saw was guessed, and may be off for the same person too.
     doubt = 1 + 4 * max(0.0, LITTLE_SEEN + 0.1 - avatar.report.coverage)
-    misfit = float(rows.errors.median()) - max(avatar.report.depth_error, observations.noise)
+    misfit = error - max(avatar.report.depth_error, observations.noise)
     share = _other_colors(avatar, capture, posed, rows)
     if share > OTHER_SHARE * doubt:
         cause = f"{share:.0%} of what it shows has another colour"
     elif misfit > MISFIT * doubt and bias > BIAS * doubt:
-        cause = f"the surface is {1000 * float(rows.errors.median()):.0f} mm off in every pose"
+        cause = f"the surface is {1000 * error:.0f} mm off in every pose"
     else:
         return
     raise NsfError(
