@@ -32,6 +32,7 @@ class FaceSettings:
     lopsided_sigma: float = 0.12  # Between a key's left and right.
     sharp_pose: tuple[float, float] = (0.018, 0.0005)  # Of the neck's and head's turn and the face's place, as tracked.
     rough_pose: tuple[float, float] = (0.2, 0.008)  # The same in smooth depth.
+    still_pose: tuple[float, float] = (0.06, 0.0007)  # And there for a still person, whose pose all frames decide.
     worst_misfit: float = 0.008  # Of a photo's landmarks. With more, the model has taken something else for the face.
 
     # What the template's shapes cannot express

@@ -67,7 +67,9 @@ def find_looks(
     joints, points = character.mesh.joints[: len(SMPL)], FaceModel.of(character).points
     bones = state_bones(track.states.cpu(), joints)
     heads, pivots = bones[:, SMPL["head"]].numpy(), transform(bones, joints)[:, NECK].numpy()
-    sigmas = face.rough_pose if observations.blur > settings.fusion.face_blur else face.sharp_pose
+    sigmas = face.sharp_pose
+    if observations.blur > settings.fusion.face_blur:
+        sigmas = face.still_pose if track.still else face.rough_pose
 
     def look(frame: int) -> Look | None:
         if (photo := aligned_photo(capture, views[frame], full=True)) is None:
@@ -88,10 +90,7 @@ def find_looks(
         [frame for frame in track.good if towards[frame] > face.frontal],
         max(round(capture.fps / face.rate), 1),
     )
-    if track.still:
-        chosen = spread(frontal, face.shape_looks)
-    else:
-        chosen = [frame for frame in frontal if frame % stride == 0 or track.discontinuities[frame]]
+    chosen = [frame for frame in frontal if frame % stride == 0 or track.discontinuities[frame]]
     frames = sorted({*chosen, *set(also).intersection(frontal)})
     return {frame: found for frame, found in zip(frames, shared_out(look, frames), strict=True) if found}
 
