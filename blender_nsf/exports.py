@@ -66,10 +66,8 @@ def export(
         if options.mesh or options.actions or for_engine:
             parts, takes = stack.enter_context(_standing_in(session, parts, takes[0], options, anyway))
         stack.enter_context(_selected_alone(parts))
-        frames, needs_backend = (
-            range(takes[0].frames.start, takes[-1].frames.stop),
-            options.keys is not None or options.actions,
-        )
+        frames = range(takes[0].frames.start, takes[-1].frames.stop)
+        needs_backend = options.keys is not None or options.actions
         baked = [each for each in all_avatars() if each.body in parts]
         for each in baked:
             if each.state == State.LIVE or session.command() or needs_backend:

@@ -146,11 +146,9 @@ def game_arrays(parts: list[Quads], whole: Body, character: Character) -> dict[s
     # The lighter levels must also hold a blink, an open mouth, a smile and bent joints.
     pose, first = torch.zeros(len(CHARACTER), 3), len(vertices) - len(character.mesh.vertices)
     pose[[CHARACTER[name] for name in FINGERS], 2] = torch.tensor([-1.0, 1.0]).repeat_interleave(len(FINGERS) // 2)
-    pose[SMPL.pair("knee"), 0], pose[SMPL.pair("hip"), 0], pose[SMPL.pair("elbow"), 1] = (
-        1.5,
-        -1,
-        torch.tensor([-1.5, 1.5]),
-    )
+    pose[SMPL.pair("knee"), 0] = 1.5
+    pose[SMPL.pair("hip"), 0] = -1
+    pose[SMPL.pair("elbow"), 1] = torch.tensor([-1.5, 1.5])
     shapes = torch.stack(
         [*[whole.vertices] * 3, skin(whole.vertices, whole.weights, whole.bones(pose, whole.joints[0]))]
     )
@@ -205,10 +203,8 @@ def build(model: anny.Anny, mean: Figure) -> dict[str, np.ndarray]:
         face_rim, left_rim, right_rim, torch.empty(0), torch.empty(0),
         **links_to_body(read @ mean.vertices, faces, outer, first),
     )  # fmt: skip
-    shapes, uv = (
-        identities(model, read[head], vertices[head], np.random.default_rng(1)),
-        np.concatenate([part.uv for part in parts]),
-    )
+    shapes = identities(model, read[head], vertices[head], np.random.default_rng(1))
+    uv = np.concatenate([part.uv for part in parts])
     lips = cv2.imread(str(get_anny_root_dir() / "data/mpfb2/textures/mpfb_lips.jpg"), cv2.IMREAD_GRAYSCALE)
     uv = torch.from_numpy(triangles(uv)).float()
     whole = Body.of_one_shape(points, torch.from_numpy(faces), skinning, centres, CHARACTER)

@@ -59,10 +59,8 @@ def landmark_errors(avatar: nsf.Avatar, rig: nsf.Rig, capture: Capture, views: S
     for frame in spread((heads[:, 2, 2] < -FRONTAL).nonzero()[:, 0].tolist(), 8):
         if (photo := aligned_photo(capture, views[frame], full=True)) is None:
             continue
-        multiple, projected = (
-            photo.shape[1] / capture.camera.width,
-            capture.camera.project(acted_surface(rig, motion, frame)),
-        )
+        multiple = photo.shape[1] / capture.camera.width
+        projected = capture.camera.project(acted_surface(rig, motion, frame))
         projected[:, :2] = (projected[:, :2] + 0.5) * multiple - 0.5
         seen = cover(projected, rig.faces, *photo.shape[:2])
         render = to_bytes(seen.image(sample_texture(rig.texture, seen.of_corners(rig.uv)), 128)).numpy()

@@ -41,10 +41,8 @@ def renamed_copy(avatar, names):
 def test_a_mixamo_fbx_is_retargeted(moving, addon, tmp_path):
     expected, select = limb_directions(moving.armature), addon("scene.objects").select_alone
     select(renamed_copy(moving, {ours: f"mixamorig:{theirs}" for ours, theirs in MIXAMO.items()}))
-    path, only_its_action = (
-        str(tmp_path / "dance.fbx"),
-        {"bake_anim_use_all_actions": False, "bake_anim_use_nla_strips": False},
-    )
+    path = str(tmp_path / "dance.fbx")
+    only_its_action = {"bake_anim_use_all_actions": False, "bake_anim_use_nla_strips": False}
     bpy.ops.export_scene.fbx(filepath=path, use_selection=True, global_scale=3, **only_its_action)
     bpy.ops.import_scene.fbx(filepath=path, anim_offset=0)
     bpy.context.scene.nsf.source = bpy.context.selected_objects[0]

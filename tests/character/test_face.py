@@ -47,10 +47,8 @@ def somebody(seed, **amounts):
     vertices[plain.character.head] += torch.tensordot(torch.randn(48, generator=random), plain.identities, 1)
     character = replace(plain.character, mesh=replace(plain.character.mesh, vertices=vertices))
     points, outer = plain.whole.vertices.clone(), torch.ones(len(plain.whole.faces), dtype=torch.bool)
-    points[-len(vertices) :][character.head], outer[-len(character.outer) :] = (
-        acted(character, **amounts),
-        character.outer,
-    )
+    points[-len(vertices) :][character.head] = acted(character, **amounts)
+    outer[-len(character.outer) :] = character.outer
     table, faces = subdivide(torch.cat([points, plain.whole.weights], 1), plain.whole.faces[outer])
     used, faces = faces.unique(return_inverse=True)
     return character, replace(
@@ -62,10 +60,8 @@ def look_at(character, yaw, **amounts):
     turn = FACING @ Rotation.from_rotvec([0, yaw, 0]).as_matrix()
     head = np.column_stack([turn, (0, 0, 1.5) - turn @ character.mesh.joints[SMPL["head"]].numpy()])
     points = character.at_landmarks(acted(character, **amounts)).numpy() @ turn.T + head[:, 3]
-    rays, pivots = (
-        points[:, :2] / points[:, 2:],
-        character.mesh.joints[SMPL.group("neck")].numpy() @ turn.T + head[:, 3],
-    )
+    rays = points[:, :2] / points[:, 2:]
+    pivots = character.mesh.joints[SMPL.group("neck")].numpy() @ turn.T + head[:, 3]
     irises = np.stack([rays[list(eye)].mean(0) for eye in (LEFT_EYE, RIGHT_EYE)])
     return Look(
         rays, irises, 0.03 * amounts.get("jawOpen", 0), 0.001, head, pivots, SETTINGS.sharp_pose, np.zeros(VALUES)

@@ -61,10 +61,8 @@ def test_the_captured_pose_keeps_its_surface():
 def test_a_loose_armpit_is_pulled_taut_only_above_the_captured_arms():
     fine, faces = subdivide(torch.cat([BODY.vertices, BODY.weights], 1), BODY.faces)
     vertices = fine[:, :3] + 0.025 * vertex_normals(fine[:, :3], faces)
-    mesh, captured = (
-        replace(BODY, vertices=vertices, faces=faces, weights=strongest_weights(fine[:, 3:])),
-        torch.zeros(1, len(SMPL), 3),
-    )
+    mesh = replace(BODY, vertices=vertices, faces=faces, weights=strongest_weights(fine[:, 3:]))
+    captured = torch.zeros(1, len(SMPL), 3)
     captured[0, SMPL.pair("shoulder"), 2] = torch.tensor([-1.1, 1.1])
     armpits, loose = [Armpit.of(mesh, captured, side) for side in range(2)], rigged(mesh)
     encoders = volume_weights, *(armpit.weights for armpit in armpits)

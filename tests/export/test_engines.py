@@ -144,10 +144,8 @@ def with_skirt(rig):
     grid = len(rig.vertices) + torch.arange(len(points)).view(24, 7)
     faces = torch.stack([grid[:, :-1], grid[:, 1:], grid.roll(-1, 0)[:, 1:]], -1).flatten(0, 1)
     weights = torch.zeros(len(points), len(CHARACTER))
-    weights[:, 0], weights[torch.arange(len(points)), 1 + (points[:, 0] < 0).long()] = (
-        1 - down.flatten(),
-        down.flatten(),
-    )
+    weights[:, 0] = 1 - down.flatten()
+    weights[torch.arange(len(points)), 1 + (points[:, 0] < 0).long()] = down.flatten()
     vertices = torch.cat([rig.vertices, points])
     parts = {"faces": torch.cat([rig.faces, faces]), "weights": torch.cat([rig.weights, weights])}
     plain = dict.fromkeys(("uv", "texture", "materials", "outer"))

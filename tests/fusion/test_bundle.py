@@ -44,11 +44,9 @@ def across(states):
 def test_poses_that_the_depth_misplaced_are_put_on_the_photos_and_a_still_person_keeps_one_pose():
     torch.manual_seed(0)
     steps = torch.zeros_like(TURN)
-    steps[:, 0], steps[:, 1], steps[:, 1 + SMPL["left_hip"], 2] = (
-        0.006 * torch.randn(6, 3),
-        0.03 * torch.randn(6, 3),
-        0.03,
-    )
+    steps[:, 0] = 0.006 * torch.randn(6, 3)
+    steps[:, 1] = 0.03 * torch.randn(6, 3)
+    steps[:, 1 + SMPL["left_hip"], 2] = 0.03
     start = moved(TURN, steps)
     found = adjust_bundle(BODY, NO_OFFSETS, start, photos(), True, SETTINGS)[1]
     assert across(found) < across(start) / 3

@@ -170,10 +170,8 @@ def test_a_wardrobe_is_no_person_and_the_old_output_stays(sample_capture, tmp_pa
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
 def test_cuda_fits_as_well_as_the_cpu(sample_capture):
-    truth, fits = (
-        load_truth(sample_capture / "truth.npz"),
-        [nsf.fit_avatar(sample_capture, preset="draft", device=d) for d in ("cpu", "cuda")],
-    )
+    truth = load_truth(sample_capture / "truth.npz")
+    fits = [nsf.fit_avatar(sample_capture, preset="draft", device=d) for d in ("cpu", "cuda")]
     on_cpu, on_cuda = (evaluate(nsf.reconstruct_capture(each, sample_capture), truth, 14).cd_cm for each in fits)
     assert on_cuda == pytest.approx(on_cpu, rel=0.1)
 

@@ -211,10 +211,8 @@ def _unpacked(facts: dict[str, Any], arrays: dict[str, Tensor]) -> AvatarData:
     field.keeps_volume = bool(facts["keeps_volume"])
     character = grafted = None
     if parts := under("character", arrays):
-        character, grafted = (
-            Character.from_arrays(_body(parts, "mesh", CHARACTER), parts),
-            _body(arrays, "grafted", CHARACTER),
-        )
+        character = Character.from_arrays(_body(parts, "mesh", CHARACTER), parts)
+        grafted = _body(arrays, "grafted", CHARACTER)
         if not is_grafted(grafted, character):
             raise ValueError("its mesh lacks the face and hands")
     resolution, (uv, texture) = int(facts["resolution"]), _texture(arrays, grafted or surface)

@@ -36,10 +36,8 @@ def graft(mesh: Body, character: Character) -> Body:
     base = torch.cat([mesh.vertices, pad(mesh.weights, (0, len(CHARACTER) - mesh.weights.shape[1]))], 1).numpy()
     # The parts' vertices come first for now, since those of the cuts are appended.
     count = len(parts.vertices)
-    table, faces = (
-        np.concatenate([torch.cat([parts.vertices, parts.weights], 1).numpy(), base]),
-        mesh.faces.numpy() + count,
-    )
+    table = np.concatenate([torch.cat([parts.vertices, parts.weights], 1).numpy(), base])
+    faces = mesh.faces.numpy() + count
     seams, rims = [], (character.face_rim, character.left_rim, character.right_rim)
     for rim, behind, cuff in zip(rims, (BEHIND_FACE, 0, 0), (0, *character.cuffs.clamp(min=0).tolist()), strict=True):
         table, faces, seam = _replaced(table, faces, rim.cpu().numpy(), behind, cuff)
@@ -143,11 +141,9 @@ def link(body: Body, character: Character, fitted: Body | None = None) -> Body:
     if fitted is not None and fitted.skeleton == CHARACTER:
         on_head = character.link_corners[:, :1] < character.head.stop
         wanted, own = wanted.where(on_head, fitted.vertices[linked]), own.where(on_head, fitted.weights[linked])
-    mean, moves, pinned = (
-        neighbour_mean(body.faces, len(body.vertices)),
-        torch.zeros_like(body.vertices),
-        wanted - body.vertices[linked],
-    )
+    mean = neighbour_mean(body.faces, len(body.vertices))
+    moves = torch.zeros_like(body.vertices)
+    pinned = wanted - body.vertices[linked]
     for _ in range(8):
         moves = smooth(moves, mean, 1).index_copy_(0, linked, pinned)
     weights = pad(body.weights, (0, len(CHARACTER) - body.weights.shape[1])).index_copy_(

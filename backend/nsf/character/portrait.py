@@ -49,10 +49,8 @@ def with_portrait(
 ) -> Tensor:
     """The `colors` (N, 3) of `texels` on the head, with the photo where it shows them, perhaps `levelled` to theirs."""
     look, rest = portrait_look(portrait, character, settings), character.mesh.vertices[character.head]
-    expression, placing = (
-        torch.from_numpy(FaceModel.of(character).expression(look)).float(),
-        torch.from_numpy(look.placing()).float(),
-    )
+    expression = torch.from_numpy(FaceModel.of(character).expression(look)).float()
+    placing = torch.from_numpy(look.placing()).float()
     posed = (rest + torch.tensordot(expression, character.expressions, 1)) @ placing[:, :3].T + placing[:, 3]
     posed[:, :2] += torch.from_numpy(onto_photo(character, posed.numpy(), look, settings))
     scale = np.ptp(portrait.landmarks[:, 0]) / np.ptp(look.rays[:, 0])

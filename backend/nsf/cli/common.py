@@ -65,10 +65,8 @@ def progress_bar() -> Iterator["Progress"]:
                 bar.set_description_str(update.stage, refresh=False)
                 bar.update(fraction - bar.n)
             elif now > logged + 10:
-                logged, line = (
-                    now,
-                    tqdm.format_meter(fraction, 1.0, now - start, prefix=update.stage, bar_format=layout),
-                )
+                logged = now
+                line = tqdm.format_meter(fraction, 1.0, now - start, prefix=update.stage, bar_format=layout)
                 print(line, file=sys.stderr)
 
         yield Progress(show)

@@ -66,10 +66,8 @@ def render_mesh(
         albedo, contrast = seen.of_vertices(_tensor(colors).to(points)), 0.55
     else:
         albedo, contrast = points.new_tensor(_CLAY), 0.85
-    normals, light = (
-        normalize(seen.of_vertices(vertex_normals(points, triangles) @ turn.T)),
-        points.new_tensor(_KEY_LIGHT),
-    )
+    normals = normalize(seen.of_vertices(vertex_normals(points, triangles) @ turn.T))
+    light = points.new_tensor(_KEY_LIGHT)
     normals = torch.where(normals[:, 2:] > 0.3, -normals, normals)  # The inside of an open mesh.
     lit = 0.75 * (normals @ light).clamp(min=0) + 0.35 * normals[:, 2].abs()
     backdrop = points.new_tensor(_BACKDROP)

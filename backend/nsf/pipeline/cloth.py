@@ -118,11 +118,9 @@ def correct_drape(
     amounts = (drape(to_matrix(states[:, 1:]), track.history[frames]) * drape.limits).cpu()
     hessian, gradient = gather_evidence(registration, frames, states, keys / drape.limits[:, None, None], scale)
     world = [each.cpu() for each in filming.in_world(registration.observations, track, drape.joints)]
-    own, frames, cuts = (
-        Evidence(amounts, hessian[:, 0].cpu(), gradient[:, 0].cpu()),
-        frames.cpu(),
-        torch.tensor(track.discontinuities),
-    )
+    own = Evidence(amounts, hessian[:, 0].cpu(), gradient[:, 0].cpu())
+    frames = frames.cpu()
+    cuts = torch.tensor(track.discontinuities)
     drape.to(CPU)
     clips = [
         (turns[frames], drape.movement(turns, path, filming.fps, cuts)) for turns, path in (world, mirror_image(*world))

@@ -75,10 +75,8 @@ def find_looks(
         if (photo := aligned_photo(capture, views[frame], full=True)) is None:
             return None
         multiple, placed = photo.shape[1] // camera.width, points @ heads[frame, :, :3].T + heads[frame, :, 3]
-        focal, centre = (
-            multiple * np.array([camera.fx, camera.fy]),
-            multiple * (np.array([camera.cx, camera.cy]) + 0.5) - 0.5,
-        )
+        focal = multiple * np.array([camera.fx, camera.fy])
+        centre = multiple * (np.array([camera.cx, camera.cy]) + 0.5) - 0.5
         expected, pixel = placed[:, :2] / placed[:, 2:] * focal + centre, float(placed[:, 2].mean() / focal[0])
         found = estimate_face_near(load_networks(), photo, expected, heads[frame, :2, 1], pixel)
         if found.presence < LEAST_PRESENCE or pixel * np.linalg.norm((found.points - expected).mean(0)) > FURTHEST:
@@ -86,10 +84,8 @@ def find_looks(
         return Look.of(photo, found.points, focal, centre, pixel, heads[frame], pivots[frame], sigmas)
 
     towards = -(heads[:, :, 2] * pivots[:, 1]).sum(1) / np.linalg.norm(pivots[:, 1], axis=1)
-    frontal, stride = (
-        [frame for frame in track.good if towards[frame] > face.frontal],
-        max(round(capture.fps / face.rate), 1),
-    )
+    frontal = [frame for frame in track.good if towards[frame] > face.frontal]
+    stride = max(round(capture.fps / face.rate), 1)
     chosen = [frame for frame in frontal if frame % stride == 0 or track.discontinuities[frame]]
     frames = sorted({*chosen, *set(also).intersection(frontal)})
     return {frame: found for frame, found in zip(frames, shared_out(look, frames), strict=True) if found}

@@ -55,10 +55,8 @@ def _untextured(
 ) -> Avatar:  # fmt: skip
     fused, resolution, numbers = learned.fused, settings.fusion.resolution, learned.fused.observations.numbers
     asked = [frame for frame in range(len(capture)) if frames is None or frame in frames]
-    report, motion = (
-        _report(learned, asked, seconds, settings),
-        performance(learned.registration, fused.track, capture),
-    )
+    report = _report(learned, asked, seconds, settings)
+    motion = performance(learned.registration, fused.track, capture)
     acted = fitted.motion(numbers, numbers[fused.track.good[0]] + np.arange(len(motion.poses)), capture.fps)
     motion = replace(motion, fingers=acted.fingers, expressions=acted.expressions)
     avatar = Avatar(

@@ -49,10 +49,8 @@ def paint(
     assert avatar.character is not None
     mesh, character, views = avatar.finest, avatar.character.to(CPU), learned.fused.observations.views
     rig, fusion, track = avatar.rig(), Rig.of(avatar.surface, avatar.field), learned.fused.track
-    motion, first = (
-        avatar.fitted.motion(range(len(views)), frames, capture.fps),
-        len(mesh.vertices) - len(character.mesh.vertices),
-    )
+    motion = avatar.fitted.motion(range(len(views)), frames, capture.fps)
+    first = len(mesh.vertices) - len(character.mesh.vertices)
     on_head = weight_on(mesh.weights, mesh.skeleton.group("head"))[:, None].cpu()
     shots, folds = [], own_folds(rig, fusion, learned.registration, track, frames, settings.tracking)
     past = avatar.fitted.history_at(range(len(views)), frames)
@@ -65,10 +63,8 @@ def paint(
         if (color := aligned_photo(capture, views[frame], full=True)) is not None:
             shots.append(Shot.of(vertices, views[frame], color, color.shape[1] // capture.camera.width))
     hands = OwnHands(torch.arange(len(mesh.vertices), device=CPU) >= first + character.head.stop, character.cuffs > 0)
-    uv, bake = (
-        unwrap_body(mesh, character.charts),
-        bake_vertex_colors if settings.paper else partial(bake_texture, hands=hands),
-    )
+    uv = unwrap_body(mesh, character.charts)
+    bake = bake_vertex_colors if settings.paper else partial(bake_texture, hands=hands)
     sizes = replace(settings.texture, least_size=settings.texture.size) if portrait else settings.texture
     if portrait and not shots:
         texture = _clay_and_skin(mesh, uv, portrait, sizes.size)

@@ -131,10 +131,8 @@ def _on_outlines(tracked: Tracked, surface: Body) -> Body:
     blur, stills = tracked.observations.blur, len(track.good) <= settings.bundle.stills
     if not frames or (blur and stills) or (blur > settings.face_blur and not track.still):
         return surface
-    states, keys = (
-        track.states[upload(frames, track.states.device)],
-        volume_keys(surface.vertices, surface.weights, surface.joints),
-    )
+    states = track.states[upload(frames, track.states.device)]
+    keys = volume_keys(surface.vertices, surface.weights, surface.joints)
     weights = volume_weights(to_matrix(states[:, 1:])) * tracked.subject.keeps_volume
     views = [tracked.observations.views[frame] for frame in frames]
     return on_outlines(surface, keys, weights, state_bones(states, surface.joints), views, settings)

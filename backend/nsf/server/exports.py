@@ -11,10 +11,8 @@ from nsf.server.rigs import avatar_in
 
 
 def choose_keys(rig: Rig, request: ChooseKeys) -> ChosenKeys:
-    kept, names = (
-        strongest_keys(rig, len(rig.keys) if request.count is None else request.count, request.weights),
-        rig.key_names,
-    )
+    kept = strongest_keys(rig, len(rig.keys) if request.count is None else request.count, request.weights)
+    names = rig.key_names
     return ChosenKeys(kept, [names[key] for key in kept])
 
 

@@ -51,10 +51,8 @@ def guided_turn(frames: int, joints: np.ndarray) -> Motion:
 def walk(frames: int, joints: np.ndarray) -> Motion:
     """A stroll along a gentle curve, with a smile and a wave of the right hand and its fingers on the way."""
     seconds, angles = np.arange(frames) / FPS, np.zeros((frames, len(SMPL), 3))
-    phase, stride = (
-        seconds / _STRIDE_SECONDS,
-        CubicSpline(np.linspace(0, 1, 11), _STRIDE + _STRIDE[:1], bc_type="periodic"),
-    )
+    phase = seconds / _STRIDE_SECONDS
+    stride = CubicSpline(np.linspace(0, 1, 11), _STRIDE + _STRIDE[:1], bc_type="periodic")
     swing, roll = np.cos(2 * np.pi * phase), np.sin(2 * np.pi * phase)
     angles[:, 0] = np.c_[1 + 0 * roll, -24 * np.sin(0.6 * seconds) - 5 * swing, 2 * roll]
     for side, sign in _SIDES:

@@ -59,10 +59,8 @@ def find_complexion(
     else:
         return None
     color, bare, shown = _median(colors, weights), torch.zeros_like(regions.face), []
-    cuffs, edges = (
-        regions.arms & (regions.from_wrist < settings.cuff)[:, None],
-        torch.linspace(0, settings.cuff, 15, device="cpu"),
-    )
+    cuffs = regions.arms & (regions.from_wrist < settings.cuff)[:, None]
+    edges = torch.linspace(0, settings.cuff, 15, device="cpu")
     for side, (colors, weights, reach, freedom) in enumerate(on_hands):
         worn, shares, back, _ = samples(cuffs[:, side])
         of_cloth = shares * (1 - is_like(worn, color))

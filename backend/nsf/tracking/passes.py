@@ -31,10 +31,8 @@ def from_anchors(search: Search, anchors: Hypotheses, progress: Progress) -> Tra
     registration, kept = search.registration, search.settings.rival_headings
     best, costs, count = anchors[::kept], anchors.costs.view(-1, kept), len(registration.observations)
     opposed = heading_gaps(anchors.states.unflatten(0, costs.shape))[:, 0] > 1.5
-    frames, sureness = (
-        best.frames.tolist(),
-        (costs.where(opposed, torch.inf).amin(1) / best.costs).clamp(max=4).tolist(),
-    )
+    frames = best.frames.tolist()
+    sureness = (costs.where(opposed, torch.inf).amin(1) / best.costs).clamp(max=4).tolist()
     guided, surest = registration.observations.guided, frames[sureness.index(max(sureness))]
     starts = [
         frame

@@ -74,10 +74,8 @@ def _change_point(appearances: Sequence[Appearance], settings: ColorSettings) ->
     One garment may differ from front to back, and a pose changes the height, so it takes two of top, trousers and
     height. Without colour it takes a steady height that changes from one view to the next.
     """
-    statures, clothes = (
-        np.array([each.stature for each in appearances]),
-        np.array([each.clothes for each in appearances]),
-    )
+    statures = np.array([each.stature for each in appearances])
+    clothes = np.array([each.clothes for each in appearances])
     colored = np.flatnonzero(np.isfinite(clothes).any((1, 2)))
     if len(colored) < 2 * FEWEST:
         return _step_in_stature(statures, np.array([each.middle for each in appearances]), settings)

@@ -63,21 +63,17 @@ class Guard(nn.Module):
         capsules, count = Capsules(self.ends, self.radii), len(self.normals)
         posed, turns, bones = skinned(Body.of_one_shape(self.points, self.points[:0], self.weights, joints), rotations)
         anchors, stops = posed.split(count, 1)
-        normals, turns, ends = (
-            normalize(rotate(turns[:, count:], self.normals), dim=2),
-            turns[:, :count],
-            capsules.posed(bones),
-        )
+        normals = normalize(rotate(turns[:, count:], self.normals), dim=2)
+        turns = turns[:, :count]
+        ends = capsules.posed(bones)
         start, table = amounts, self.components.transpose(0, 1).flatten(1)
         stiffness = STIFFNESS * torch.eye(amounts.shape[1], device=amounts.device)
         for _ in range(STEPS):
             places = anchors + rotate(turns, torch.addmm(folds, amounts, table).view_as(anchors))
             clear, outwards = capsules.clearance(places, ends)
             depths = self.margins - torch.cat([clear, ((places - stops) * normals).sum(2, keepdim=True)], 2)
-            ways, touching = (
-                torch.cat([normalize(outwards, dim=3), normals[:, :, None]], 2),
-                (depths / SOFT).clamp(0, 1) / (1 + (depths / DEEP) ** 4),
-            )
+            ways = torch.cat([normalize(outwards, dim=3), normals[:, :, None]], 2)
+            touching = (depths / SOFT).clamp(0, 1) / (1 + (depths / DEEP) ** 4)
             pushes = rotate(turns[..., :3].mT, (touching[..., None] * ways).sum(2))
             rows, wanted = torch.einsum("tnc,nkc->tnk", pushes, self.components), (touching * depths).sum(2)
             gradient = STIFFNESS * (amounts - start) - (wanted[:, None] @ rows)[:, 0]

@@ -68,10 +68,8 @@ class Cloth:
             anchors, stops = places[stage].split(count)
             positions += anchors - carried
             pull = FALL * (pulls(forces, positions - mesh.joints[0, :, None]) + self.support[..., None] * forces[:, 5])
-            arrays, carried = (
-                (positions, velocities, anchors, stops, normals[stage], pull, ends[stage], opened),
-                anchors,
-            )
+            arrays = (positions, velocities, anchors, stops, normals[stage], pull, ends[stage], opened)
+            carried = anchors
             _relax(*(each.contiguous().numpy() for each in arrays), *self.tables, np.float32(settings.friction), sweeps)
         return rotate(inverse_3x3(turns[:, :count]), positions.permute(2, 0, 1) - last[:, :count])
 
@@ -189,11 +187,9 @@ def _relax(
         for contact in range(len(contacts)):
             i, leg, first, last = contacts[contact, 0], contacts[contact, 1], radii[contact, 0], radii[contact, 1]
             for k in range(lanes):
-                a, b, c = (
-                    x[i, 0, k] - ends[leg, 0, 0, k],
-                    x[i, 1, k] - ends[leg, 0, 1, k],
-                    x[i, 2, k] - ends[leg, 0, 2, k],
-                )
+                a = x[i, 0, k] - ends[leg, 0, 0, k]
+                b = x[i, 1, k] - ends[leg, 0, 1, k]
+                c = x[i, 2, k] - ends[leg, 0, 2, k]
                 u, v = ends[leg, 1, 0, k] - ends[leg, 0, 0, k], ends[leg, 1, 1, k] - ends[leg, 0, 1, k]
                 w = ends[leg, 1, 2, k] - ends[leg, 0, 2, k]
                 along = min(max((a * u + b * v + c * w) / (u * u + v * v + w * w), zero), one)
