@@ -27,7 +27,7 @@ def test_saving_and_loading_lose_nothing(avatar_file, tmp_path):
         torch.testing.assert_close(getattr(second.rig(), name), getattr(first.rig(), name), atol=1e-6, rtol=0)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_file_of_each_version_poses_as_it_did_and_again_after_saving(version, tmp_path):
     path = VERSION_1.with_stem(f"version{version}")
     nsf.Avatar.load(path).save(tmp_path / "again.nsf")

@@ -164,7 +164,7 @@ FINGERS = tuple(f"{side}_{digit}{knuckle}" for side in SIDES for digit in DIGITS
 """With `FACE_JOINTS`, in SMPL-X's order and with its names. At rest the fingers are straight."""
 
 TWISTS = {
-    f"{side}_{name}": Twist(*(f"{side}_{joint}" for joint in joints.split()), share)
+    f"{side}_{name}": Twist._make([*(f"{side}_{joint}" for joint in joints.split()), share])
     for side in SIDES
     for name, joints, share in (
         ("upper_arm_twist", "shoulder elbow shoulder elbow", -1 / 2),

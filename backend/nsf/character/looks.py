@@ -116,7 +116,8 @@ def _gape(photo: np.ndarray, points: np.ndarray) -> float:
 
 
 def _greys(photo: np.ndarray, places: np.ndarray) -> np.ndarray:
-    return cv2.remap(photo, *places.T[:, None].astype(np.float32), cv2.INTER_LINEAR)[0].mean(1)
+    columns, rows = places.T[:, None].astype(np.float32)
+    return cv2.remap(photo, columns, rows, cv2.INTER_LINEAR)[0].mean(1)
 
 
 @dataclass(frozen=True)

@@ -37,10 +37,13 @@ def retouched(colors: Tensor, texels: Coverage, seen: bool) -> Tensor:
 
 def _eye_palette(colors: np.ndarray, polar: np.ndarray, around: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The iris's colour and the white's, from the band of the eyeballs that shows between the lids."""
-    open_band = np.abs(polar * np.sin(around) + 0.05) < 0.15
+    off_level = np.abs(polar * np.sin(around) + 0.05)
+
+    def near(angle: float) -> np.ndarray:
+        return colors[np.hypot(polar - angle, off_level).argsort()[: 1 + len(colors) // 40]]
+
     # Blur mixes the lids and the white into a small iris, which only ever lightens it.
-    iris = np.quantile(colors[open_band & (polar > 0.4 * IRIS) & (polar < IRIS)], 0.15, axis=0)
-    bright = np.quantile(colors[open_band & (polar > 1.2 * IRIS) & (polar < 2 * IRIS)] @ LUMA, 0.9)
+    iris, bright = np.quantile(near(0.7 * IRIS), 0.15, axis=0), np.quantile(near(1.6 * IRIS) @ LUMA, 0.9)
     return iris, np.array(WHITE) * np.clip(1.2 * bright / (WHITE @ LUMA), DULLEST_WHITE, 1)
 
 

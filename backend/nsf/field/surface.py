@@ -69,7 +69,7 @@ class SurfaceField(nn.Module):
         waves, phases = (
             upload(each, self.vertices.device, torch.float32) for each in (waves, random.uniform(0, 7, count))
         )
-        self.features += size * torch.addmm(phases, self.vertices, waves).sin()
+        self.features.add_(size * torch.addmm(phases, self.vertices, waves).sin())
 
     def locate(self, mesh: Body, chosen: Tensor | slice = slice(None)) -> Places:
         mesh = mesh.on_body_joints()
