@@ -30,7 +30,8 @@ class FaceSettings:
     blink_cost: float = 8.0  # Narrow eyes are then a shape, and shut ones a blink.
     rare_sigma: float = 0.15  # Of the others.
     lopsided_sigma: float = 0.12  # Between a key's left and right.
-    sharp_pose: tuple[float, float] = (0.018, 0.0005)  # Of the neck's and head's turn and the face's place, as tracked.
+    sharp_pose: tuple[float, float] = (0.004, 0.001)  # Of the neck's and head's turn and the face's place, as tracked.
+    adjusted_pose: tuple[float, float] = (0.018, 0.0005)  # The same in stills that were matched to the photos.
     rough_pose: tuple[float, float] = (0.2, 0.008)  # The same in smooth depth.
     still_pose: tuple[float, float] = (0.06, 0.0007)  # And there for a still person, whose pose all frames decide.
     worst_misfit: float = 0.008  # Of a photo's landmarks. With more, the model has taken something else for the face.

@@ -67,7 +67,7 @@ def find_looks(
     joints, points = character.mesh.joints[: len(SMPL)], FaceModel.of(character).points
     bones = state_bones(track.states.cpu(), joints)
     heads, pivots = bones[:, SMPL["head"]].numpy(), transform(bones, joints)[:, NECK].numpy()
-    sigmas = face.sharp_pose
+    sigmas = face.adjusted_pose if track.photometric else face.sharp_pose
     if observations.blur > settings.fusion.face_blur:
         sigmas = face.still_pose if track.still else face.rough_pose
 
