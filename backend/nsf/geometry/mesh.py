@@ -2,13 +2,12 @@
 
 import warnings
 
-import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
 from nsf.core.devices import upload
+from nsf.geometry.loops import connected_pieces
 
 
 def face_areas(vertices: Tensor, faces: Tensor) -> Tensor:
@@ -44,11 +43,7 @@ def on_border(faces: Tensor, count: int) -> Tensor:
 
 def connected_components(faces: Tensor, count: int) -> Tensor:
     """(V,) the number of each vertex's component. They are found on the CPU."""
-    corners = faces.cpu().numpy()
-    links = sparse.coo_array(
-        (np.ones(corners.size, bool), (corners.ravel(), corners[:, [1, 2, 0]].ravel())), (count, count)
-    )
-    return upload(sparse.csgraph.connected_components(links, directed=False)[1], faces.device, torch.long)
+    return upload(connected_pieces(faces.cpu().numpy(), count), faces.device, torch.long)
 
 
 def sparse_matrix(rows: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, int]) -> Tensor:
